@@ -1,0 +1,136 @@
+"""Fixtures for every test. The rig behind them is in `tests/support`.
+
+Most tests take `lw`, and so run once with each client. An `async def` test simply works.
+"""
+
+import os
+import uuid
+from contextlib import ExitStack
+
+import hypothesis
+import pytest
+
+import latchwork
+from tests.support.blocking import BackgroundLoop, Blocking
+from tests.support.processes import Child
+from tests.support.proxy import Proxy
+from tests.support.servers import TOPOLOGIES, Server
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("seeded")
+
+os.environ.pop("LATCHWORK_URL", None)  # no test may reach a developer's own server
+
+
+def pytest_addoption(parser):
+    parser.addoption("--topology", choices=list(TOPOLOGIES), default="single", help="what the shared server is")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"own_server", "proxy"} & set(item.fixturenames):
+            item.add_marker("own_server")
+    if config.getoption("topology") != "single":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("own_server")])
+        items[:] = [item for item in items if not item.get_closest_marker("own_server")]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def server(request):
+    """The shared `Server`, `SentinelGroup` or `Cluster`, as `--topology` says. Never harm or reconfigure it.
+
+    `server.primaries()` and `server.primary_of(key)` lead to an administrator's `.redis` on every topology.
+    """
+    with TOPOLOGIES[request.config.getoption("topology")]() as shared:
+        yield shared
+
+
+@pytest.fixture
+def url(server):
+    return server.url
+
+
+@pytest.fixture
+def namespace():
+    """This test's own namespace, which `connect` and the clients below use."""
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def cleanup():
+    """One `ExitStack` for the fixtures below. What a test made last ends first, so clients end before their servers."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def own_server(cleanup):
+    """Starts a server to configure or harm: `own_server("maxmemory 5mb", tls=True)`, `own_server(kind=Cluster)`."""
+    return lambda *config, kind=Server, **options: cleanup.enter_context(kind(*config, **options))
+
+
+@pytest.fixture
+def proxy(server, cleanup):
+    """A `Proxy` before the shared server: `connect(proxy.url)`. Its faults end before the clients are closed."""
+    proxy = cleanup.enter_context(Proxy(server))
+    yield proxy
+    proxy.restore()
+
+
+@pytest.fixture
+def spawn(cleanup):
+    """`spawn(function, *args, skew=0, env=None, **kwargs)` starts a `Child`, which is killed after the test."""
+    return lambda function, /, *args, **kwargs: cleanup.enter_context(Child(function, *args, **kwargs))
+
+
+@pytest.fixture
+def connect(server, namespace, cleanup):
+    """`connect(url=None, **options)` makes a `Client`, by default on the shared server, closed after the test."""
+
+    def connect(url=None, **options):
+        client = latchwork.Client(url or server.url, **{"namespace": namespace, **options})
+        cleanup.callback(client.close)
+        return client
+
+    return connect
+
+
+@pytest.fixture(params=["sync", "async"])
+def face(request):
+    """Which client `lw` and `connect_lw` give in this run of the test."""
+    return request.param
+
+
+@pytest.fixture
+def connect_lw(face, connect, server, namespace, cleanup):
+    """`connect` for both clients: in the test's async run it makes an `AsyncClient`, behind `Blocking`."""
+    if face == "sync":
+        return connect
+    background = cleanup.enter_context(BackgroundLoop())
+
+    def connect_async(url=None, **options):
+        client = latchwork.AsyncClient(url or server.url, **{"namespace": namespace, **options})
+        cleanup.callback(background.call, client.close)
+        return Blocking(client, background)
+
+    return connect_async
+
+
+@pytest.fixture
+def client(connect):
+    """A plain `Client`. In an async test, use `client.aio`."""
+    return connect()
+
+
+@pytest.fixture
+def lw(connect_lw):
+    """A `Client`, and in a second run of the test an `AsyncClient` that looks like one."""
+    return connect_lw()

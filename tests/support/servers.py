@@ -1,0 +1,392 @@
+"""Real servers on loopback: `Server`, `SentinelGroup` and `Cluster`.
+
+Each is ready when its constructor returns, and ends with `stop()` or its `with` block. All three have `url`,
+`redis_options` (what a client needs besides the URL), `nodes`, `primaries()`, `primary_of(key)` and `wait_healthy()`.
+LATCHWORK_TEST_SERVER names the server program; the default is the one on PATH.
+"""
+
+import functools
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
+
+import redis
+from redis.backoff import NoBackoff
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from redis.retry import Retry
+
+from tests.support.reaper import Port, launch, scratch_folder
+from tests.support.waiting import eventually
+
+HOST = "127.0.0.1"
+
+
+def program():
+    names = [chosen] if (chosen := os.environ.get("LATCHWORK_TEST_SERVER")) else ["redis-server", "valkey-server"]
+    for found in filter(None, map(shutil.which, names)):
+        return os.path.abspath(found)
+    raise RuntimeError(f"cannot find {' or '.join(names)}; `make test` gets a server")
+
+
+@functools.cache
+def certificates():
+    """The paths of a throwaway authority's certificate, and of a key and certificate for loopback that it signed."""
+    import trustme  # here, so that children that import a test module start quickly
+
+    folder, authority = scratch_folder(), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert(HOST, "localhost").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    return str(folder / "ca.pem"), str(folder / "server.pem")
+
+
+def _quoted(text):
+    return '"' + "".join(f"\\x{byte:02x}" for byte in text.encode()) + '"'
+
+
+class _Deployment:
+    def __init__(self, password, tls):
+        self.password, self.tls = password, tls
+        self.redis_options = {"ssl_ca_certs": certificates()[0]} if tls else {}
+        self._scheme = "rediss" if tls else "redis"
+        self._credentials = f":{quote(password, safe='')}@" if password else ""
+        self._cleanup = ExitStack()
+
+    def primaries(self):
+        """The nodes that hold the data now: look there for keys."""
+        return [self.primary_of("")]
+
+    def stop(self):
+        self._cleanup.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def _port(self):
+        port = Port()
+        self._cleanup.callback(port.release)
+        return port.number
+
+    def _node(self, *config, **options):
+        options = {"password": self.password, "tls": self.tls, **options}
+        return self._cleanup.enter_context(Server(*config, **options))
+
+
+class Server(_Deployment):
+    """One server. `config` is lines of redis.conf, as in `Server("maxmemory 5mb", password="secret")`.
+
+    With `unix=True`, `url` names a socket. With `persistent=True` every write is synced and survives `restart()`;
+    otherwise none does. `redis` is an administrator's client: protocol 2, replies in bytes, no retries.
+    """
+
+    def __init__(self, *config, password=None, tls=False, unix=False, persistent=False, _sentinel_port=None):
+        super().__init__(password, tls)
+        self.nodes = [self]
+        self.port = _sentinel_port or self._port()
+        self.address = f"{HOST}:{self.port}"
+        self.folder = scratch_folder()
+        self.socket = str(self.folder / "socket") if unix else None
+        self.url = f"unix://{self._credentials}{self.socket}" if unix else self.url_at(self.port)
+        self.frozen = False
+        self.redis = self.admin()
+        self._command = [program(), str(self.folder / "server.conf"), *(["--sentinel"] if _sentinel_port else [])]
+
+        lines = [f"bind {HOST}", f"port {0 if tls else self.port}"]
+        if not _sentinel_port:
+            lines += ['save ""', f"appendonly {'yes' if persistent else 'no'}", "appendfsync always"]
+            lines += ["repl-diskless-sync-delay 0", "repl-ping-replica-period 1", "enable-debug-command yes"]
+        if unix:
+            lines += [f"unixsocket {self.socket}"]
+        if password:
+            lines += [f"requirepass {_quoted(password)}", f"masterauth {_quoted(password)}"]
+        if tls:
+            authority, own = certificates()
+            lines += [f"tls-port {self.port}", f"tls-ca-cert-file {authority}", "tls-auth-clients no"]
+            lines += [f"tls-cert-file {own}", f"tls-key-file {own}", "tls-replication yes", "tls-cluster yes"]
+        (self.folder / "server.conf").write_text("\n".join([*lines, *config, ""]))
+        self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
+        self._cleanup.callback(self.kill)
+        self.start()
+
+    def url_at(self, port):
+        """The URL of this server as reached through another port."""
+        return f"{self._scheme}://{self._credentials}{HOST}:{port}/0"
+
+    def admin(self, **options):
+        """Another client like `redis`, for example with `db=3`."""
+        fixed = {"protocol": 2, "socket_timeout": 10, "retry": Retry(NoBackoff(), 0), "password": self.password}
+        return redis.Redis(HOST, self.port, ssl=self.tls, **{**fixed, **self.redis_options, **options})
+
+    @property
+    def up(self):
+        """Neither killed nor frozen."""
+        return self.process.poll() is None and not self.frozen
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def start(self):
+        """Start a killed server again, on the same port, and wait until it answers."""
+        (self.folder / "dump.rdb").unlink(missing_ok=True)  # a replica's first sync leaves one
+        with (self.folder / "log").open("ab") as log:
+            self.process = launch(self._command, cwd=self.folder, stdout=log, stderr=subprocess.STDOUT)
+        self.pid = self.process.pid
+        self.wait_healthy()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.frozen = False
+        self.redis.connection_pool.disconnect()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def freeze(self):
+        self.frozen = True
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+        self.frozen = False
+
+    def primary_of(self, key):
+        return self
+
+    def wait_healthy(self, timeout=30):
+        def answers():
+            assert self.process.poll() is None, f"the server ended:\n{self.log[-2000:]}"
+            try:
+                return self.redis.ping()
+            except (redis.AuthenticationError, redis.ResponseError):
+                return True  # a test's own configuration may refuse us
+
+        eventually(answers, timeout, ignoring=redis.RedisError)
+
+    def replication(self):
+        return self.redis.info("replication")
+
+    def follows(self, primary):
+        """Whether this is a replica of `primary` that both sides count as in sync."""
+        ours = self.replication()
+        links = [link for link in primary.replication().values() if isinstance(link, dict)]
+        return (ours.get("master_port"), ours.get("master_link_status")) == (primary.port, "up") and any(
+            (link["port"], link["state"]) == (self.port, "online") for link in links
+        )
+
+    def __repr__(self):
+        return f"<Server {self.address}>"
+
+
+class SentinelGroup(_Deployment):
+    """A primary and its replicas (`nodes`), and three `sentinels` that notice a failure in 1 s.
+
+    `config` and `persistent` go to the nodes. The Sentinels ask for `sentinel_password`, which `url` does not carry.
+    """
+
+    service = "service"
+
+    def __init__(self, *config, replicas=1, password=None, sentinel_password=None, tls=False, persistent=False):
+        super().__init__(password, tls)
+        first = self._node(*config, persistent=persistent)
+        follow = f"replicaof {HOST} {first.port}"
+        self.nodes = [first, *(self._node(*config, follow, persistent=persistent) for _ in range(replicas))]
+        eventually(lambda: all(node.follows(first) for node in self.nodes[1:]))
+
+        ids = {port: hashlib.sha1(b"%d" % port).hexdigest() for port in (self._port() for _ in range(3))}
+        self.sentinels = []
+        for port in ids:
+            settings = [
+                f"monitor {self.service} {HOST} {first.port} 2",
+                f"down-after-milliseconds {self.service} 1000",
+                f"failover-timeout {self.service} 4000",
+                f"myid {ids[port]}",
+                # Told of each other, they need not wait for a greeting.
+                *(f"known-sentinel {self.service} {HOST} {other} {ids[other]}" for other in ids if other != port),
+                *([f"auth-pass {self.service} {_quoted(password)}"] if password else []),
+            ]
+            lines = [f"sentinel {setting}" for setting in settings]
+            self.sentinels.append(self._node(*lines, password=sentinel_password, _sentinel_port=port))
+        addresses = ",".join(sentinel.address for sentinel in self.sentinels)
+        self.url = f"{self._scheme}+sentinel://{self._credentials}{addresses}/{self.service}/0"
+        self.wait_healthy()
+
+    def primary(self):
+        """The node that the Sentinels that are up agree on. After a kill it is the dead one until they replace it."""
+
+        def agreed():
+            ports = {sentinel.redis.sentinel_master(self.service)["port"] for sentinel in self._watching()}
+            return next((node for node in self.nodes if {node.port} == ports), None)
+
+        return eventually(agreed, ignoring=redis.RedisError)
+
+    def primary_of(self, key):
+        return self.primary()
+
+    def replicas(self):
+        primary = self.primary()
+        return [node for node in self.nodes if node is not primary]
+
+    def failover(self):
+        """Run SENTINEL FAILOVER and return the new primary. The old one takes writes for some 10 s more."""
+        old = self.primary()
+        command = ("SENTINEL", "FAILOVER", self.service)
+        eventually(lambda: self._watching()[0].redis.execute_command(*command), 60, ignoring=redis.ResponseError)
+        return self.wait_replaced(old)
+
+    def wait_replaced(self, old, timeout=60):
+        """Wait until another node is the primary, and return it."""
+        return eventually(lambda: (new := self.primary()) is not old and new, timeout, interval=0.05)
+
+    def wait_healthy(self, timeout=60):
+        """Wait until every node that is up follows the primary, and every Sentinel that is up knows it."""
+
+        def healthy():
+            primary = self.primary()
+            replicas = [node for node in self.nodes if node.up and node is not primary]
+            return (
+                primary.up
+                and primary.replication()["role"] == "master"
+                and all(replica.follows(primary) for replica in replicas)
+                and all(self._sees(sentinel.redis, replicas) for sentinel in self._watching())
+            )
+
+        eventually(healthy, timeout, interval=0.05, ignoring=redis.RedisError)
+
+    def _watching(self):
+        return [sentinel for sentinel in self.sentinels if sentinel.up]
+
+    def _sees(self, sentinel, replicas):
+        seen = sentinel.sentinel_slaves(self.service)
+        ready = {each["port"] for each in seen if (each["flags"], each["master-link-status"]) == ("slave", "ok")}
+        return sentinel.sentinel_master(self.service)["flags"] == "master" and ready >= {node.port for node in replicas}
+
+
+class Cluster(_Deployment):
+    """Three primaries with a replica each (`nodes`), and a node timeout of 2 s. `url` names the first node."""
+
+    def __init__(self, *config, password=None, tls=False, persistent=False):
+        super().__init__(password, tls)
+        settings = [
+            "cluster-enabled yes",
+            "cluster-node-timeout 2000",
+            "cluster-replica-validity-factor 0",
+            "cluster-allow-replica-migration no",
+        ]
+        buses = [self._port() for _ in range(6)]
+        self.nodes = [self._node(*settings, f"cluster-port {bus}", *config, persistent=persistent) for bus in buses]
+        self.url = self.nodes[0].url
+        self._ids = {node: _cluster(node, "MYID") for node in self.nodes}
+        for index, node in enumerate(self.nodes):
+            _cluster(node, "SET-CONFIG-EPOCH", index + 1)
+            if index < 3:
+                first, end = (REDIS_CLUSTER_HASH_SLOTS * part // 3 for part in (index, index + 1))
+                _cluster(node, "ADDSLOTSRANGE", first, end - 1)
+            for other, bus in zip(self.nodes[:index], buses, strict=False):
+                _cluster(node, "MEET", HOST, other.port, bus)
+        for primary, replica in zip(self.nodes[:3], self.nodes[3:], strict=True):
+            eventually(functools.partial(_cluster, replica, "REPLICATE", self._ids[primary]), ignoring=redis.RedisError)
+        self.wait_healthy()
+
+    def primaries(self):
+        return list(dict.fromkeys(primary for _, primary, _ in self._agreed_layout()))
+
+    def primary_of(self, key):
+        """The owner of a key, or of a slot number. After a kill it is the dead node until that is replaced."""
+        return next(primary for slots, primary, _ in self._agreed_layout() if _slot(key) in slots)
+
+    def replica_of(self, primary):
+        return eventually(lambda: next((node for node in self._up() if node.follows(primary)), None))
+
+    def failover(self, primary=None):
+        """Run CLUSTER FAILOVER on the replica of `primary` (by default the first), and return that new primary."""
+        replica = self.replica_of(primary or self.primaries()[0])
+        _cluster(replica, "FAILOVER")
+        eventually(lambda: replica in self.primaries(), interval=0.05)
+        return replica
+
+    def wait_replaced(self, old, timeout=60):
+        """Wait until `old` owns no slot."""
+        eventually(lambda: old not in self.primaries(), timeout, interval=0.05)
+
+    @contextmanager
+    def moving_slot(self, key, to=None):
+        """Keep the slot of a key, or a slot number, in migration for the block. Leaving it finishes the move.
+
+        Yields `move(count)`, which moves up to that many of the slot's keys and returns their names.
+        """
+        slot, source, primaries = _slot(key), self.primary_of(key), self.primaries()
+        target = to or next(node for node in primaries if node is not source)
+
+        def move(count=1):
+            if keys := _cluster(source, "GETKEYSINSLOT", slot, count):
+                source.redis.migrate(HOST, target.port, keys, 0, 10_000, auth=self.password)
+            return keys
+
+        _cluster(target, "SETSLOT", slot, "IMPORTING", self._ids[source])
+        _cluster(source, "SETSLOT", slot, "MIGRATING", self._ids[target])
+        yield move
+        while move(100):
+            pass
+        for node in dict.fromkeys([target, source, *primaries]):
+            if node.up:
+                _cluster(node, "SETSLOT", slot, "NODE", self._ids[target])
+
+    def move_slot(self, key, to=None):
+        """Move a slot with all its keys, and return its new owner."""
+        with self.moving_slot(key, to):
+            pass
+        return self.primary_of(key)
+
+    def wait_healthy(self, timeout=60):
+        """Wait until the nodes that are up agree, serve every slot, and are each a primary or a replica in sync."""
+
+        def healthy():
+            if not (layout := self._layout()):
+                return False
+            pairs = {(primary, replica) for _, primary, replicas in layout for replica in replicas if replica.up}
+            return (
+                {primary for _, primary, _ in layout} | {replica for _, replica in pairs} == set(self._up())
+                and all(replica.follows(primary) for primary, replica in pairs)
+                and all(b"cluster_state:ok" in _cluster(node, "INFO") for node in self._up())
+            )
+
+        eventually(healthy, timeout, interval=0.05, ignoring=redis.RedisError)
+
+    def _up(self):
+        return [node for node in self.nodes if node.up]
+
+    def _layout(self):
+        """`(slots, primary, replicas)` for each range of slots, or None while the nodes disagree."""
+        by_port = {node.port: node for node in self.nodes}
+        views = {
+            tuple(
+                (range(first, last + 1), by_port[primary[1]], frozenset(by_port[each[1]] for each in replicas))
+                for first, last, primary, *replicas in sorted(_cluster(node, "SLOTS"))
+            )
+            for node in self._up()
+        }
+        return views.pop() if len(views) == 1 else None
+
+    def _agreed_layout(self):
+        return eventually(self._layout, interval=0.05, ignoring=redis.RedisError)
+
+
+def _cluster(node, *arguments):
+    """A CLUSTER command's reply, as the server gave it."""
+    return node.redis.execute_command("CLUSTER", *arguments)
+
+
+def _slot(key):
+    return key if isinstance(key, int) else key_slot(key.encode() if isinstance(key, str) else key)
+
+
+TOPOLOGIES = {"single": Server, "sentinel": SentinelGroup, "cluster": Cluster}
