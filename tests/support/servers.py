@@ -223,7 +223,7 @@ class SentinelGroup(_Deployment):
         """The node that the Sentinels that are up agree on. After a kill it is the dead one until they replace it."""
 
         def agreed():
-            ports = {sentinel.redis.sentinel_master(self.service)["port"] for sentinel in self._watching()}
+            ports = {self._view(sentinel, "MASTER")["port"] for sentinel in self._watching()}
             return next((node for node in self.nodes if {node.port} == ports), None)
 
         return eventually(agreed, ignoring=redis.RedisError)
@@ -256,7 +256,7 @@ class SentinelGroup(_Deployment):
                 primary.up
                 and primary.replication()["role"] == "master"
                 and all(replica.follows(primary) for replica in replicas)
-                and all(self._sees(sentinel.redis, replicas) for sentinel in self._watching())
+                and all(self._sees(sentinel, replicas) for sentinel in self._watching())
             )
 
         eventually(healthy, timeout, interval=0.05, ignoring=redis.RedisError)
@@ -264,10 +264,13 @@ class SentinelGroup(_Deployment):
     def _watching(self):
         return [sentinel for sentinel in self.sentinels if sentinel.up]
 
+    def _view(self, sentinel, of):
+        return sentinel.redis.execute_command(f"SENTINEL {of}", self.service)  # `sentinel_master` fails in redis-py 6.4
+
     def _sees(self, sentinel, replicas):
-        seen = sentinel.sentinel_slaves(self.service)
+        seen = self._view(sentinel, "SLAVES")
         ready = {each["port"] for each in seen if (each["flags"], each["master-link-status"]) == ("slave", "ok")}
-        return sentinel.sentinel_master(self.service)["flags"] == "master" and ready >= {node.port for node in replicas}
+        return self._view(sentinel, "MASTER")["flags"] == "master" and ready >= {node.port for node in replicas}
 
 
 class Cluster(_Deployment):
