@@ -1,0 +1,27 @@
+"""One module per library, each giving the workloads the same few calls.
+
+`locks(url, tuned)` and `async_locks(url, tuned)` return a function from a name to a context manager.
+`sender(url, tuned)` is an async context manager that yields a `Sender`.
+`serve(url, tuned, handle)` runs a worker for ever, which calls `handle(body)` for each message.
+`DIRECT` names the commands that the library sends only from outside scripts; see `Meter`.
+"""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+CONCURRENCY = 100
+TTL = 30  # latchwork's default; a lock with no expiry would outlive a dead holder
+
+Body = dict[str, str]
+
+
+class Sender(NamedTuple):
+    """Both calls take the due time in epoch seconds, or `None` for now."""
+
+    send: Callable[[Body, float | None], Awaitable[object]]
+    send_many: Callable[[list[Body], float | None], Awaitable[object]] | None = None
+
+
+def instant(due: float | None) -> datetime | None:
+    return None if due is None else datetime.fromtimestamp(due, UTC)

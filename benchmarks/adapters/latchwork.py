@@ -1,0 +1,49 @@
+"""latchwork, always with its defaults."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import latchwork
+
+from . import CONCURRENCY, Sender, instant
+
+DIRECT = {"wait"}
+
+
+def locks(url, tuned):
+    return latchwork.Client(url).lock
+
+
+def async_locks(url, tuned):
+    return latchwork.AsyncClient(url).lock
+
+
+@asynccontextmanager
+async def sender(url, tuned):
+    async with latchwork.AsyncClient(url) as lw:
+        queue = lw.queue("bench")
+
+        def send_many(bodies, due):
+            at = instant(due)
+            return queue.send_many(latchwork.Outgoing(body, at=at) for body in bodies)
+
+        yield Sender(lambda body, due: queue.send(body, at=instant(due)), send_many)
+
+
+async def serve(url, tuned, handle):
+    async def handler(message):
+        handle(message.body)
+
+    lw = latchwork.AsyncClient(url)
+    lw.queue("bench").handler(concurrency=CONCURRENCY)(handler)
+    async with lw.running():
+        await asyncio.Event().wait()
+
+
+def serve_plain(url, tuned, handle):
+    def handler(message):
+        handle(message.body)
+
+    lw = latchwork.Client(url)
+    lw.queue("bench").handler(concurrency=CONCURRENCY)(handler)
+    lw.run()

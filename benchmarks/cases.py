@@ -1,0 +1,102 @@
+"""What is measured, where, and for whom."""
+
+from dataclasses import dataclass
+
+from .peers import FLOOR, US
+
+LOOPBACK, DELAY, REPLICA = "loopback", "delay", "replica"
+SETTINGS = {LOOPBACK: "On loopback", DELAY: "With 1 ms of network delay", REPLICA: "With a replica"}
+EVERYWHERE = tuple(SETTINGS)
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: str = ""
+    more_is_better: bool = False
+
+
+METRICS = {
+    "rate": Metric("throughput", "/s", more_is_better=True),
+    "p99_wait_ms": Metric("p99 wait", " ms"),
+    "worst_wait_ms": Metric("worst wait", " ms"),
+    "fairness": Metric("Jain's fairness", more_is_better=True),
+    "p50_late_ms": Metric("p50", " ms"),
+    "p99_late_ms": Metric("p99", " ms"),
+    "bytes": Metric("memory", " B"),
+    "import_ms": Metric("time", " ms"),
+    "heavy_modules": Metric("command-line and web modules loaded"),
+    "round_trip_us": Metric("round trip", " µs"),
+    "server_us": Metric("server time", " µs"),
+    "server_cpu_us": Metric("server CPU", " µs"),
+    "lost": Metric("locks lost"),
+    "cpu_percent": Metric("share of a core", "%"),
+    "out_of_order": Metric("served out of order"),
+    "hand_over_us": Metric("time per hand-over", " µs"),
+    "hand_over_growth": Metric("time per hand-over, to 100 waiters", "x"),
+    "server_growth": Metric("server time per hand-over, to 100 waiters", "x"),
+    "left_at_once_kb": Metric("memory left at once", " kB"),
+    "left_kb": Metric("memory left", " kB"),
+    "bytes_small": Metric("memory per message at 100,000", " B"),
+    "bytes_large": Metric("memory per message at 1,000,000", " B"),
+    "send_growth": Metric("growth of `send`", "x"),
+    "cancel_growth": Metric("growth of `cancel`", "x"),
+    "stats_growth": Metric("growth of `stats`", "x"),
+    "page_growth": Metric("growth of a page of `messages`", "x"),
+    "cancel_all_growth": Metric("growth of `cancel_all` of 1,000", "x"),
+    "slowest_script_ms": Metric("slowest script", " ms"),
+    "idle_commands": Metric("commands of an idle worker", "/s"),
+    "doubled": Metric("ticks doubled"),
+    "missed": Metric("ticks missed"),
+    "extra_threads": Metric("threads beyond one job's"),
+    "extra_commands": Metric("commands beyond one job's", "/s"),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    workload: str
+    seconds: float = 0
+    peers: tuple[str, ...] = (US,)
+    settings: tuple[str, ...] = (LOOPBACK,)
+    once: bool = False  # too long or too steady to repeat in every round
+
+
+def _both(*names):
+    return tuple(variant for name in names for variant in (name, f"{name}-tuned"))
+
+
+LOCKS = ("redis-py", "python-redis-lock", "pottery")
+QUEUES = ("bullmq", "docket", "arq", "saq", "celery")
+
+# A tuned peer appears where its tuning touches the work.
+COMPARISONS = {
+    "round-trip": Case("A bare round trip", "basics:round_trip", 0.2, (FLOOR,), EVERYWHERE),
+    "lock": Case("A free lock", "locks:free", 0.5, (US, *_both(*LOCKS), FLOOR), EVERYWHERE),
+    "lock-async": Case(
+        "Free locks from 100 tasks", "locks:free_async", 0.5, (US, *_both("redis-py", "pottery")), EVERYWHERE
+    ),
+    "contended": Case(
+        "8 processes on one lock", "locks:contended", 2, (US, *LOCKS, "redis-py-tuned", "python-redis-lock-tuned")
+    ),
+    "send": Case("Serial async `send`", "messages:send", 0.5, (US, *QUEUES, FLOOR), EVERYWHERE),
+    "send-many": Case("`send_many`", "messages:send_many", 0.5, (US, "bullmq", "docket")),
+    "drain": Case("Draining, async handler", "messages:drain", 1, (US, *_both(*QUEUES)), EVERYWHERE),
+    "drain-plain": Case("Draining, plain handler", "messages:drain_plain", 1),
+    "lateness": Case(
+        "Lateness at 250 a second", "messages:lateness", 2, (US, *QUEUES, "docket-tuned", "arq-tuned", "celery-tuned")
+    ),
+    "memory": Case("A pending message", "messages:memory", 0, (US, *QUEUES), once=True),
+    "import": Case("Importing", "basics:import_time", 0, (US, "redis-py")),
+}
+SCALE = {
+    "held": Case("100,000 locks held by one client", "scale_locks:held", 31, once=True),
+    "waiters": Case("5,000 waiters on one lock", "scale_locks:waiters", once=True),
+    "names": Case("1,000,000 lock names used once", "scale_locks:names", 17, once=True),
+    "backlog": Case("From 100,000 to 1,000,000 pending", "scale_messages:backlog", 5, once=True),
+    "cron-crowd": Case("1,000 jobs in each of 4 processes", "scale_cron:crowd", 8, once=True),
+    "cron-alone": Case("Lateness of a job that is alone", "scale_cron:alone", 10, once=True),
+    "cron-idle": Case("1,000 idle jobs", "scale_cron:idle", 4, once=True),
+}
+CASES = COMPARISONS | SCALE

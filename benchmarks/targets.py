@@ -1,0 +1,75 @@
+"""What latchwork must reach on loopback, against the peers' defaults."""
+
+from dataclasses import dataclass
+
+from .cases import CASES, LOOPBACK, METRICS
+from .peers import RIVALS, US
+from .results import Figure, Results
+
+BEST = "best"
+FLAT = 1.5  # "does not grow", when the load is 10 to 50 times as large: room for noise and cache misses
+
+
+@dataclass(frozen=True)
+class Target:
+    case: str
+    metric: str
+    must: float
+    aim: float | None = None
+    against: str | None = None  # a peer, BEST, or another of latchwork's cases; without one the bounds are absolute
+
+    def reference(self, results: Results, setting: str = LOOPBACK) -> Figure | None:
+        if self.against in CASES:
+            return results.figure(setting, self.against, US, self.metric)
+        peers = RIVALS if self.against == BEST else [self.against]
+        return results.best(setting, self.case, peers, self.metric)
+
+    def reached(self, value: float, bound: float) -> bool:
+        return value >= bound if METRICS[self.metric].more_is_better else value <= bound
+
+
+TARGETS = [
+    Target("lock", "rate", 1.2, 1.7, "redis-py"),
+    Target("lock-async", "rate", 3, 6, "redis-py"),
+    Target("contended", "rate", 0.95, 1.05, "python-redis-lock"),
+    Target("contended", "p99_wait_ms", 1 / 2, against="python-redis-lock"),
+    Target("contended", "worst_wait_ms", 1 / 20, against="redis-py"),
+    Target("contended", "fairness", 0.99),
+    Target("send", "rate", 1.2, 2, BEST),
+    Target("send-many", "rate", 4, 8, "send"),
+    Target("drain", "rate", 10, 25, BEST),
+    Target("drain-plain", "rate", 0.6, 1, "drain"),
+    Target("lateness", "p50_late_ms", 1 / 5, 1 / 10, BEST),
+    Target("lateness", "p99_late_ms", 1 / 3, 1 / 10, BEST),
+    Target("memory", "bytes", 0.5, 0.35, "bullmq"),
+    Target("import", "import_ms", 1.3, against="redis-py"),
+    Target("import", "heavy_modules", 0),
+    Target("held", "lost", 0),
+    Target("held", "cpu_percent", 10),
+    Target("waiters", "out_of_order", 0),
+    Target("waiters", "hand_over_growth", FLAT),
+    Target("waiters", "server_growth", FLAT),
+    Target("names", "left_kb", 100),
+    Target("backlog", "bytes_small", 350),
+    Target("backlog", "bytes_large", 350),
+    *(Target("backlog", f"{call}_growth", FLAT) for call in ("send", "cancel", "stats", "page", "cancel_all")),
+    Target("backlog", "slowest_script_ms", 10),
+    Target("backlog", "idle_commands", 1.2),
+    Target("cron-crowd", "doubled", 0),
+    Target("cron-crowd", "missed", 0),
+    Target("cron-alone", "p99_late_ms", 20),
+    Target("cron-idle", "extra_threads", 0),
+    Target("cron-idle", "extra_commands", 1),
+]
+
+
+def reference_peers(results: Results, case: str) -> set[str]:
+    """The peers that a case's targets name. Until the best is known, that may be any."""
+    peers = set()
+    for target in TARGETS:
+        if target.case == case and target.against == BEST:
+            best = target.reference(results)
+            peers |= {best.peer} if best else set(RIVALS)
+        elif target.case == case and target.against in RIVALS:
+            peers.add(target.against)
+    return peers

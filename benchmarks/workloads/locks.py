@@ -1,0 +1,73 @@
+"""Locks, free and contended."""
+
+import asyncio
+import time
+
+from . import FORK, fork, percentile, throughput
+
+TASKS = 100
+PROCESSES = 8
+HOLD = 0.001
+
+
+async def free(trial):
+    lock = trial.library.locks(trial.url, trial.tuned)
+
+    async def repeat(deadline):
+        done = 0
+        while time.perf_counter() < deadline:
+            with lock("bench"):
+                done += 1
+        return done
+
+    return await throughput(trial, repeat)
+
+
+async def free_async(trial):
+    lock = trial.library.async_locks(trial.url, trial.tuned)
+
+    async def task(name, deadline):
+        done = 0
+        while time.perf_counter() < deadline:
+            async with lock(name):
+                done += 1
+        return done
+
+    async def repeat(deadline):
+        return sum(await asyncio.gather(*(task(f"bench:{n}", deadline) for n in range(TASKS))))
+
+    return await throughput(trial, repeat)
+
+
+def contended(trial):
+    ready, reports = FORK.Barrier(PROCESSES + 1, timeout=30), FORK.Queue()
+    for n in range(PROCESSES):
+        fork(_contend, trial, f"warm-up:{n}", ready, reports)
+    ready.wait()
+    cost = trial.meter.start()
+    counts, waits = zip(*(reports.get(timeout=trial.seconds + 30) for _ in range(PROCESSES)), strict=True)
+    waits = [wait * 1000 for own in waits for wait in own]
+    return {
+        "rate": sum(counts) / trial.seconds,
+        "p99_wait_ms": percentile(waits, 0.99),
+        "worst_wait_ms": max(waits),
+        "fairness": sum(counts) ** 2 / (PROCESSES * sum(count**2 for count in counts)),
+        **cost(len(waits)),
+    }
+
+
+def _contend(trial, own_name, ready, reports):
+    lock = trial.library.locks(trial.url, trial.tuned)
+    for name in (own_name, "bench"):  # the second meets the others, which warms up the waiting too
+        with lock(name):
+            time.sleep(HOLD)
+    ready.wait()
+    count, waits = 0, []
+    end = time.perf_counter() + trial.seconds
+    while (asked := time.perf_counter()) < end:
+        with lock("bench"):
+            granted = time.perf_counter()
+            time.sleep(HOLD)
+        waits.append(granted - asked)
+        count += granted < end  # a starved process gets its turn when the others stop: a wait, but no throughput
+    reports.put((count, waits))
