@@ -1,0 +1,83 @@
+"""Locks, delayed messages and cron for Python processes, on Redis or Valkey."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from latchwork import interop
+from latchwork._client.aio import AsyncClient
+from latchwork._client.blocking import Client
+from latchwork._cron.jobs import AsyncJob, Job
+from latchwork._cron.schedule import Schedule
+from latchwork._cron.types import Outcome, Tick
+from latchwork._locks.aio import AsyncLease, AsyncLock, AsyncPlainLease, AsyncPlainLock
+from latchwork._locks.blocking import Lease, Lock, PlainLease, PlainLock
+from latchwork._locks.store import Holder, LockStatus, Waiter
+from latchwork._messages.aio import AsyncDelivery, AsyncQueue
+from latchwork._messages.blocking import Delivery, Queue
+from latchwork._messages.types import Backoff, Cancelled, Message, Outgoing, QueueStats, Rate, Receipt, Reject, Retry
+from latchwork._redis.servers import ServerInfo
+from latchwork._registry.store import WorkerInfo
+from latchwork.errors import (
+    ConfigError,
+    Deadlock,
+    DuplicateMessage,
+    LatchworkError,
+    LeaseLost,
+    LockTimeout,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from latchwork import testing as testing
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name == "testing":  # so that `latchwork.testing.sandbox` needs no import of its own
+            return importlib.import_module("latchwork.testing")
+        raise AttributeError(f"module 'latchwork' has no attribute {name!r}")
+
+
+__all__ = [
+    "AsyncClient",
+    "AsyncDelivery",
+    "AsyncJob",
+    "AsyncLease",
+    "AsyncLock",
+    "AsyncPlainLease",
+    "AsyncPlainLock",
+    "AsyncQueue",
+    "Backoff",
+    "Cancelled",
+    "Client",
+    "ConfigError",
+    "Deadlock",
+    "Delivery",
+    "DuplicateMessage",
+    "Holder",
+    "Job",
+    "LatchworkError",
+    "Lease",
+    "LeaseLost",
+    "Lock",
+    "LockStatus",
+    "LockTimeout",
+    "Message",
+    "Outcome",
+    "Outgoing",
+    "PlainLease",
+    "PlainLock",
+    "Queue",
+    "QueueStats",
+    "Rate",
+    "Receipt",
+    "Reject",
+    "Retry",
+    "Schedule",
+    "ServerInfo",
+    "Tick",
+    "Unavailable",
+    "Waiter",
+    "WorkerInfo",
+    "interop",
+]

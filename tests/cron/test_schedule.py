@@ -14,7 +14,7 @@ from cronsim import CronSim, CronSimError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latchwork._cron.schedule import Schedule
+from latchwork import Schedule
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text().splitlines()]
 NEW_YEAR = datetime(2025, 1, 1, tzinfo=UTC)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latchwork._cron.schedule import Schedule
+from latchwork import Schedule
 
 MINUTE = timedelta(minutes=1)
 CHANGES = [

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from latchwork._cron.schedule import Schedule
+from latchwork import Schedule
 
 
 @pytest.mark.parametrize(

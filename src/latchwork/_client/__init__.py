@@ -1,0 +1,1 @@
+"""`Client` and `AsyncClient`: wiring only. `base` has what does no I/O."""

@@ -1,0 +1,153 @@
+"""The client for threads."""
+
+import asyncio
+import builtins
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any, Literal, Self, overload
+
+from latchwork._client.aio import AsyncClient
+from latchwork._client.base import BaseClient
+from latchwork._core.checks import count
+from latchwork._core.runtime import drive
+from latchwork._core.times import Duration
+from latchwork._cron.jobs import Job
+from latchwork._locks import store as locks
+from latchwork._locks.blocking import Lease, Lock, PlainLease, PlainLock
+from latchwork._locks.native import Native
+from latchwork._locks.plain import Plain
+from latchwork._messages.blocking import Queue
+from latchwork._messages.core import QueueCore
+from latchwork._messages.types import T
+from latchwork._redis.servers import ServerInfo, servers
+from latchwork._registry import store as registry
+from latchwork._worker import hosting
+
+
+class Client(BaseClient):
+    """Locks, delayed messages and cron on one Redis or Valkey. Safe to share between threads, and across `fork`."""
+
+    @cached_property
+    def aio(self) -> AsyncClient:
+        """The same client, with its handlers and its server, for async code."""
+        return AsyncClient._face_of(self)
+
+    def lock(
+        self,
+        name: str,
+        *,
+        ttl: Duration = 30,
+        wait: Duration | None = None,
+        max_hold: Duration | None = None,
+        shared: bool = False,
+        reentrant: bool = False,
+        on_lost: Callable[[Lease], object] | None = None,
+    ) -> Lock:
+        """A lock that is served in arrival order, and renewed for as long as it is held.
+
+        Args:
+            ttl: How long a dead holder blocks others.
+            wait: How long to wait for it: `None` for ever, `0` not at all.
+            max_hold: The lease ends then, even for a live holder.
+            shared: Take it as a reader, beside other readers.
+            reentrant: Let the thread or task that holds it take it again.
+            on_lost: Called with the lease, on a thread of latchwork's, if the lease is lost.
+        """
+        return Lock(self._hub, Native(self._hub.prefix, name, 1, ttl, wait, max_hold, shared, reentrant, on_lost))
+
+    def semaphore(
+        self,
+        name: str,
+        limit: int,
+        *,
+        ttl: Duration = 30,
+        wait: Duration | None = None,
+        max_hold: Duration | None = None,
+        reentrant: bool = False,
+        on_lost: Callable[[Lease], object] | None = None,
+    ) -> Lock:
+        """A lock with up to `limit` holders. The options are those of `lock`."""
+        limit = count(limit, "limit", least=1)
+        return Lock(self._hub, Native(self._hub.prefix, name, limit, ttl, wait, max_hold, False, reentrant, on_lost))
+
+    def plain_lock(
+        self,
+        key: str | bytes,
+        *,
+        value: str | bytes | None = None,
+        format: Literal["owner", "timestamp"] = "owner",
+        ttl: Duration = 30,
+        wait: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[PlainLease], object] | None = None,
+    ) -> PlainLock:
+        """A lock on a raw key, outside the namespace, that other programs lock too.
+
+        Args:
+            value: What to store in the "owner" format. By default something unique to each lease.
+            format: "owner" is `SET key value NX PX`, as in redis-py's `Lock`. With "timestamp" the value is the
+                expiry in epoch ms, as in the `SETNX`/`GETSET` recipe.
+        """
+        return PlainLock(self._hub, Plain(self._hub.prefix, key, value, format, ttl, wait, max_hold, on_lost))
+
+    def locks(self) -> list[locks.LockStatus]:
+        """Every lock that is held or waited for, by name."""
+        return drive(locks.in_use(self._hub.session().blocking, self._hub.prefix))
+
+    @overload
+    def queue(self, name: str, type: builtins.type[T]) -> Queue[T]: ...
+
+    @overload
+    def queue(self, name: str, type: Any = Any) -> Queue[Any]: ...
+
+    def queue(self, name: str, type: Any = Any) -> Queue[Any]:
+        """A queue whose bodies are checked against `type`. With no type, they are plain JSON values."""
+        return Queue(QueueCore(self._hub, name, type), self._program.handlers)
+
+    def queues(self) -> list[Queue[Any]]:
+        """Every queue that the server knows, by name, with no type."""
+        names = drive(registry.queue_names(self._hub.session().blocking, self._hub.prefix))
+        return [self.queue(name) for name in names]
+
+    def job(self, name: str) -> Job:
+        """One of the jobs that the server knows, with its history. Raises `ValueError` if there is none."""
+        return drive(Job._one(self._hub, *self._hub.blocking(), name))
+
+    def jobs(self) -> list[Job]:
+        """Every job that the server knows, declared or not, by name."""
+        return drive(Job._all(self._hub, *self._hub.blocking()))
+
+    def workers(self) -> list[registry.WorkerInfo]:
+        """The live workers, and what each serves."""
+        return drive(registry.workers(self._hub.session().blocking, self._hub.prefix))
+
+    def servers(self) -> list[ServerInfo]:
+        """The primaries, as they are now."""
+        return drive(servers(self._hub.session().blocking))
+
+    def run(self, *, queues: Iterable[str] | None = None, cron: bool = True, grace: Duration = 25) -> None:
+        """Serve the handlers and jobs until SIGTERM or SIGINT. A second signal skips the grace.
+
+        Args:
+            queues: The names of the queues to serve. By default all that have a handler.
+            cron: Whether to serve the jobs.
+            grace: How long running work may take to finish. The rest is handed back, at no cost in attempts.
+        """
+        asyncio.run(hosting.foreground(self._worker(queues, cron, grace)))
+
+    def running(
+        self, *, queues: Iterable[str] | None = None, cron: bool = True, grace: Duration = 25
+    ) -> AbstractContextManager[None]:
+        """Like `run`, on a thread in the background, until the block ends."""
+        return hosting.on_a_thread(self._worker(queues, cron, grace))
+
+    def close(self) -> None:
+        """Stop workers, release leases, and end connections and threads. A later call connects again."""
+        self._hub.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

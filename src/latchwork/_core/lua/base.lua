@@ -1,0 +1,14 @@
+-- What every script starts with: the server's time, and the check of the stored format.
+local FORMAT = '1'
+
+-- Read once: on Redis 7.0, TIME moves on inside a script.
+local time = redis.call('TIME')
+local clock = time[1] * 1000000 + time[2]
+
+-- Stops the script, before it has written anything, if the data is in a format that it does not know.
+local function check_format(stored)
+  if stored and stored ~= FORMAT then
+    error({ err = 'LATCHWORK the data in ' .. KEYS[1] .. ' has format ' .. stored
+      .. ', and this version of latchwork reads format ' .. FORMAT .. '; upgrade latchwork' })
+  end
+end

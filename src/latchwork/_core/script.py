@@ -1,0 +1,54 @@
+"""Lua files, put together from their includes when first used."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+Keys: TypeAlias = tuple[bytes, ...]
+
+_SHARED = Path(__file__).with_name("lua")
+_INCLUDE = re.compile(rb"^--! include (\w+)$", re.MULTILINE)
+_COMMENT = re.compile(rb"^[ ]*--.*$", re.MULTILINE)
+
+
+@dataclass(eq=False)
+class Script:
+    """The file `lua/<name>.lua` beside the module `beside`, and how to treat a call of it."""
+
+    beside: str
+    name: str
+    _: KW_ONLY
+    durable: bool = True
+    """The caller relies on the change, so the replicas must have it."""
+    repeat_on_timeout: bool = True
+    """False where a first copy that arrives very late could undo something."""
+    repeat: bool = True
+    """False where a repeat's reply would mislead, as a second release finds nothing to release."""
+    upkeep: bool = False
+    """Looks after what is already stored, so it also runs on a server that has begun to evict."""
+    expiring: bool = False
+    """Writes keys with a TTL, which the `volatile-*` policies may evict."""
+
+    @cached_property
+    def source(self) -> bytes:
+        return _COMMENT.sub(b"", _expand(Path(self.beside).with_name("lua"), self.name))
+
+    @cached_property
+    def sha(self) -> bytes:
+        return hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+class Call(NamedTuple):
+    script: Script
+    keys: Keys
+    args: Sequence[bytes]
+
+
+def _expand(folder: Path, name: str) -> bytes:
+    own = folder / f"{name}.lua"
+    text = (own if own.exists() else _SHARED / own.name).read_text("utf-8").encode()
+    return _INCLUDE.sub(lambda match: _expand(folder, match[1].decode()), text)

@@ -1,0 +1,61 @@
+"""A pool of daemon threads that grows so that no job waits for another, and shrinks to nothing."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable
+
+from latchwork._core.times import clock
+
+log = logging.getLogger("latchwork")
+
+_LINGER = 30
+
+
+class Threads:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._mutex = threading.RLock()
+        self._threads: set[threading.Thread] = set()
+        self._unfinished = 0
+        self._closed = False
+
+    def submit(self, job: Callable[[], object]) -> None:
+        with self._mutex:
+            if self._unfinished >= len(self._threads):
+                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                thread.start()
+                self._threads.add(thread)
+            self._unfinished += 1
+            self._jobs.put(job)
+
+    def close(self, wait: float) -> None:
+        """Let each thread end once it is out of work, and give them `wait` seconds for that."""
+        with self._mutex:
+            self._closed = True
+            threads = self._threads - {threading.current_thread()}
+            for _ in threads:
+                self._jobs.put(None)
+        deadline = clock() + wait
+        for thread in threads:
+            thread.join(max(0, deadline - clock()))
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                job = self._jobs.get(timeout=0 if self._closed else _LINGER)
+            except queue.Empty:
+                job = None
+            if job is not None:
+                try:
+                    job()
+                except BaseException:
+                    log.exception("a background job failed")
+            with self._mutex:
+                if job is not None:
+                    self._unfinished -= 1
+                    job = None  # or an idle thread would keep alive whatever the job refers to
+                elif self._unfinished < len(self._threads):
+                    self._threads.discard(threading.current_thread())
+                    return

@@ -1,0 +1,54 @@
+"""Durations and instants: as users give them, and as the server counts them, in microseconds."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TypeAlias
+
+Duration: TypeAlias = float | timedelta
+
+MICRO = 1_000_000
+_LONGEST = 100 * 365.25 * 86400
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Lua counts in doubles, which hold every microsecond until 2255.
+_LATEST = datetime(2250, 1, 1, tzinfo=UTC)
+
+# Leases must age while the host is suspended, and on Linux `time.monotonic` does not.
+clock: Callable[[], float] = (
+    partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
+)
+
+
+def seconds(value: Duration, what: str, *, least: float = 0) -> float:
+    """Check a duration, and return it in seconds."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise TypeError(f"{what} must be a number of seconds or a timedelta, not {type(value).__name__}")
+    if not -_LONGEST <= value <= _LONGEST:
+        raise ValueError(f"{what} must be finite and at most 100 years, not {value}")
+    if value < least:
+        raise ValueError(f"{what} must be at least {least:g} s, not {value:g}")
+    return value
+
+
+def delay_micros(value: Duration, what: str = "delay") -> int:
+    """Check a delay. A negative one means now, and rounding never makes it shorter."""
+    return max(0, math.ceil(seconds(value, what, least=-math.inf) * MICRO))
+
+
+def instant_micros(value: datetime, what: str) -> int:
+    """Check an instant, and return it in microseconds since 1970."""
+    if not isinstance(value, datetime):
+        raise TypeError(f"{what} must be an aware datetime, not {type(value).__name__}")
+    if value.utcoffset() is None:
+        raise ValueError(f"{what} is a naive datetime; give it a time zone, as in datetime.now(UTC)")
+    if value >= _LATEST:
+        raise ValueError(f"{what} must be before the year {_LATEST.year}, not in {value.year}")
+    return max(0, (value - _EPOCH) // timedelta.resolution)
+
+
+def instant(micros: int) -> datetime:
+    return _EPOCH + timedelta(0, 0, micros)

@@ -1,0 +1,78 @@
+"""A job as this process declares it: data for the worker, and the rule for ticks that it comes to late."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from latchwork._core.checks import accepts, choice, count, is_async, name_bytes, quoted
+from latchwork._core.task import Task
+from latchwork._core.times import MICRO, Duration, seconds
+from latchwork._cron.schedule import Schedule
+from latchwork._cron.timetable import Calendar, FixedRate, Timetable
+
+_MOST_REPLAYED = 100
+_ON_TIME = 5 * MICRO
+
+
+class Plan(NamedTuple):
+    """What to do about the ticks between a job's cursor and now."""
+
+    upto: int
+    ticks: list[int]
+    missed: tuple[int, int] | None
+
+
+def calendar(schedule: Schedule) -> Timetable:
+    if schedule.next(datetime.now(UTC)) is None:
+        raise ValueError(
+            f"{quoted(schedule.expression)} never fires: no date fits its day-of-month, month and day-of-week fields"
+        )
+    return Calendar(schedule)
+
+
+def fixed_rate(interval: Duration) -> Timetable:
+    return FixedRate(round(seconds(interval, "interval", least=0.01) * MICRO))
+
+
+class Declaration:
+    def __init__(
+        self,
+        timetable: Timetable,
+        name: str,
+        overlap: str,
+        missed: str,
+        retries: int,
+        at_most_once: bool,
+        timeout: Duration | None,
+    ) -> None:
+        name_bytes(name, "a job's name")
+        self.name = name
+        self.timetable = timetable
+        self.overlaps = choice(overlap, "overlap", ("skip", "allow")) == "allow"
+        self.missed = choice(missed, "missed", ("latest", "skip", "all"))
+        self.retries = count(retries, "retries", least=0)
+        self.at_most_once = at_most_once
+        if at_most_once and retries:
+            raise ValueError("at_most_once=True rules out retries")
+        self.crash_limit = 1 if at_most_once else max(3, retries + 1)
+        self._timeout = None if timeout is None else seconds(timeout, "timeout", least=0.001)
+        self.task: Task
+
+    def bind(self, function: Callable[..., Any]) -> None:
+        awaited = is_async(function, "a job")
+        if not (accepts(function, 1) or accepts(function, 0)):
+            raise TypeError("a job must take one argument, the tick, or none")
+        self.task = Task(function, awaited, accepts(function, 1), self._timeout)
+
+    def plan(self, cursor: int, now: int, serving_since: int) -> Plan | None:
+        upto = self.timetable.latest(cursor, now)
+        if upto is None:
+            return None
+        is_on_time = upto >= serving_since and now - upto <= _ON_TIME
+        wanted = {"latest": 1, "skip": int(is_on_time), "all": _MOST_REPLAYED}[self.missed]
+        ticks: list[int] = []
+        tick: int | None = upto
+        while tick is not None and len(ticks) < wanted:
+            ticks.insert(0, tick)
+            tick = self.timetable.latest(cursor, tick - 1)
+        return Plan(upto, ticks, None if tick is None else (self.timetable.next(cursor) or tick, tick))

@@ -1,0 +1,64 @@
+"""When a job fires, in the server's microseconds: by a cron expression, or at a fixed rate."""
+
+from abc import ABC, abstractmethod
+
+import msgspec
+
+from latchwork._core.times import MICRO, instant
+from latchwork._cron.schedule import Schedule
+
+
+class Definition(msgspec.Struct, omit_defaults=True):
+    """A timetable as it is stored. Processes whose keys are equal agree on the job's schedule."""
+
+    key: str
+    schedule: str
+    tz: str = "UTC"
+    interval: int = 0
+
+    def timetable(self) -> "Timetable":
+        return FixedRate(self.interval) if self.interval else Calendar(Schedule(self.schedule, self.tz))
+
+
+class Timetable(ABC):
+    definition: Definition
+
+    @abstractmethod
+    def next(self, after: int) -> int | None: ...
+
+    def latest(self, after: int, upto: int) -> int | None:
+        """The last tick in (after, upto], found by halving: there may be years of them."""
+        found = None
+        probe = after
+        while probe < upto:
+            tick = self.next(probe)
+            if tick is not None and tick <= upto:
+                # Most often there is no second one, so the next probe after the first find is right behind it.
+                probe = tick if found is None else (tick + upto) // 2
+                found = after = tick
+            elif probe == after:
+                break
+            else:
+                probe, upto = (after + probe) // 2, probe
+        return found
+
+
+class Calendar(Timetable):
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self.definition = Definition(f"{schedule.expression.upper()} {schedule.tz}", schedule.expression, schedule.tz)
+
+    def next(self, after: int) -> int | None:
+        firing = self._schedule.next(instant(after))
+        return None if firing is None else int(firing.timestamp()) * MICRO
+
+
+class FixedRate(Timetable):
+    """Counted from 1970, so that no restart can reset it."""
+
+    def __init__(self, interval: int) -> None:
+        self._interval = interval
+        self.definition = Definition(f"every {interval}", f"every {interval / MICRO:.12g} s", interval=interval)
+
+    def next(self, after: int) -> int:
+        return (after // self._interval + 1) * self._interval

@@ -1,0 +1,34 @@
+"""The values that jobs are given, and that their history is made of."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+
+Overlap: TypeAlias = Literal["skip", "allow"]
+Missed: TypeAlias = Literal["latest", "skip", "all"]
+Status: TypeAlias = Literal["done", "failed", "crashed", "skipped", "missed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """One firing of a job."""
+
+    name: str
+    due: datetime = field(default_factory=lambda: datetime.now(UTC))
+    """The scheduled instant, the same on every attempt. It is in UTC, so that it can serve as a key."""
+    attempt: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What became of a tick, or of a range of missed ticks."""
+
+    status: Status
+    due: datetime
+    last_due: datetime | None = None
+    """For "missed": the last tick of the range that starts at `due`."""
+    attempt: int | None = None
+    started: datetime | None = None
+    duration: float | None = None
+    """In seconds."""
+    error: str | None = None

@@ -1,0 +1,118 @@
+"""A queue's identity, and the operations that look at it or tend it, for both faces."""
+
+import math
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+from latchwork._core.checks import Id, choice, id_bytes, name_bytes
+from latchwork._core.runtime import Runtime
+from latchwork._core.script import Script
+from latchwork._core.times import MICRO, Duration, delay_micros, instant
+from latchwork._messages import store
+from latchwork._messages.codec import codec
+from latchwork._messages.types import Cancelled, Message, QueueStats, Receipt, State
+from latchwork._redis.session import Hub, Session
+from latchwork._registry import store as registry
+
+_PAGE = b"100"
+_MOST_HORIZONS = 200
+
+
+class QueueCore:
+    def __init__(self, hub: Hub, name: str, type: Any) -> None:
+        self.keys = store.keys(hub.prefix, name_bytes(name, "a queue's name"))
+        self.hub = hub
+        self.name = name
+        self.codec = codec(type)
+
+    def attributes(self) -> dict[str, str]:
+        return {"messaging.system": "latchwork", "messaging.destination.name": self.name}
+
+    def change(self, session: Session, runtime: Runtime, script: Script, *args: bytes) -> Coroutine[Any, Any, Any]:
+        return session.part(store.Callers).change(runtime, script, self.keys, args)
+
+    def message(self, id: bytes, record: store.Record, state: State, body: Any) -> Message[Any]:
+        attempt = record.attempts + (state != "dead")
+        return Message(id.decode(), body, instant(record.due), attempt, state, record.tag, record.error)
+
+    async def get(self, session: Session, runtime: Runtime, id: Id) -> Message[Any] | None:
+        name = id_bytes(id)
+        found = await self._read(session, runtime, store.GET, name)
+        states = {lane: state for state, lane in store.LANES.items()}
+        return self._listed(name, found[1], states[found[0]]) if found else None
+
+    async def page(
+        self, session: Session, runtime: Runtime, state: State, tag: bytes, after: bytes
+    ) -> tuple[list[Message[Any]], bytes]:
+        """The messages after a position, and the position of the last."""
+        page = await self._read(session, runtime, store.PAGE, store.LANES[state], tag, after, _PAGE)
+        return [self._listed(at[store.PLACE_SIZE :], packed, state) for at, packed in page], page and page[-1][0]
+
+    async def first_due(self, session: Session, runtime: Runtime) -> float:
+        page = await self._read(session, runtime, store.PAGE, store.LANES["pending"], b"", b"", b"1")
+        return store.record(page[0][1]).due if page else math.inf
+
+    async def stats(self, session: Session, runtime: Runtime) -> QueueStats:
+        (pending, overdue, running, dead, paused, lateness), _ = await self._read(session, runtime, store.STATS)
+        workers = sum(self.name in worker.queues for worker in await registry.workers(runtime, self.hub.prefix))
+        return QueueStats(pending, overdue, running, dead, bool(paused), lateness / MICRO, workers)
+
+    async def due_within(self, session: Session, runtime: Runtime, horizons: Sequence[Duration]) -> list[int]:
+        if len(horizons) > _MOST_HORIZONS:
+            raise ValueError(f"due_within takes at most {_MOST_HORIZONS} horizons, not {len(horizons)}")
+        args = [b"%d" % delay_micros(horizon, "a horizon") for horizon in horizons]
+        counts: list[int] = (await self._read(session, runtime, store.STATS, *args))[1]
+        return counts
+
+    async def cancel(self, session: Session, runtime: Runtime, id: Id) -> Cancelled:
+        return Cancelled((await self.change(session, runtime, store.CANCEL, id_bytes(id))).decode())
+
+    async def reschedule(self, session: Session, runtime: Runtime, id: Id, due: tuple[int, int]) -> bool:
+        return bool(await self.change(session, runtime, store.RESCHEDULE, id_bytes(id), *(b"%d" % n for n in due)))
+
+    async def cancel_all(self, session: Session, runtime: Runtime, tag: str) -> int:
+        return await self._clear(session, runtime, "pending", name_bytes(tag, "tag"))
+
+    async def purge(self, session: Session, runtime: Runtime, state: str) -> int:
+        states: tuple[State, ...] = ("pending", "dead")
+        return await self._clear(session, runtime, choice(state, "the state to purge", states), b"")
+
+    async def requeue(self, session: Session, runtime: Runtime, id: Id) -> Receipt | None:
+        now, ids = await self.change(session, runtime, store.REQUEUE, id_bytes(id), store.new_id(), b"0")
+        return Receipt(ids[0].decode(), instant(now), True) if ids else None
+
+    async def requeue_all(self, session: Session, runtime: Runtime) -> int:
+        total = before = 0
+        while True:
+            before, ids = await self.change(session, runtime, store.REQUEUE, b"", store.new_id(), b"%d" % before)
+            if not ids:
+                return total
+            total += len(ids)
+
+    async def set_paused(self, session: Session, runtime: Runtime, paused: bool) -> None:
+        if paused:  # so that whoever is on call can find it
+            await registry.enlist(runtime, self.hub.prefix, [self.name])
+        await self.change(session, runtime, store.FLAG, b"paused", b"%d" % paused)
+
+    async def _clear(self, session: Session, runtime: Runtime, state: State, tag: bytes) -> int:
+        total, has_more = 0, True
+        while has_more:
+            removed, has_more = await self.change(session, runtime, store.CLEAR, store.LANES[state], tag)
+            total += removed
+        return total
+
+    async def _read(self, session: Session, runtime: Runtime, script: Script, *args: bytes) -> Any:
+        return await runtime.call(script, self.keys, (session.skew, b"", *args))
+
+    def _listed(self, id: bytes, packed: bytes, state: State) -> Message[Any]:
+        record = store.record(packed)
+        try:
+            body = self.codec.decode(record.body, record.envelope.kind)
+        except ValueError:
+            body = record.body
+        return self.message(id, record, state, body)
+
+
+def listing(state: str, tag: str | None) -> tuple[State, bytes]:
+    """Check the arguments of `messages`."""
+    return choice(state, "state", tuple(store.LANES)), b"" if tag is None else name_bytes(tag, "tag")

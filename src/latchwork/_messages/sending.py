@@ -1,0 +1,158 @@
+"""Sending one message, or any number."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from datetime import datetime
+from typing import Any, TypeAlias, cast
+
+from latchwork._core.checks import Id, choice, id_bytes, name_bytes, quoted
+from latchwork._core.runtime import Runtime
+from latchwork._core.telemetry import telemetry
+from latchwork._core.times import MICRO, Duration, delay_micros, instant, instant_micros, seconds
+from latchwork._messages import store
+from latchwork._messages.core import QueueCore
+from latchwork._messages.types import Outgoing, Receipt
+from latchwork._redis.session import Session
+from latchwork._registry import store as registry
+from latchwork.errors import DuplicateMessage, Unavailable
+
+OnStored: TypeAlias = Callable[[list[Receipt]], object]
+
+_AT_ONCE = store.options("error", 0, 0, -1)
+
+
+def due_micros(delay: Duration | None, at: datetime | None) -> tuple[int, int]:
+    if delay is not None and at is not None:
+        raise ValueError("give a message a delay or an `at`, not both")
+    return 0 if at is None else instant_micros(at, "at"), 0 if delay is None else delay_micros(delay)
+
+
+def prepare(
+    queue: QueueCore,
+    body: object,
+    trace: dict[str, str] | None,
+    delay: Duration | None = None,
+    at: datetime | None = None,
+    id: Id | None = None,
+    if_exists: str = "error",
+    max_delay: Duration | None = None,
+    tag: str | None = None,
+) -> tuple[bytes, bytes, bytes]:
+    """Check a message, and return its arguments for the script."""
+    options = _AT_ONCE
+    if delay is not None or at is not None or max_delay is not None or if_exists != "error":
+        if if_exists != "error":
+            if_exists = choice(if_exists, "if_exists", ("error", "keep", "replace"))
+        if if_exists != "error" and id is None:
+            raise ValueError(f'if_exists="{if_exists}" needs an id, by which to know the earlier message')
+        if max_delay is not None and if_exists != "replace":
+            raise ValueError('max_delay applies only with if_exists="replace"')
+        cap = -1 if max_delay is None else round(seconds(max_delay, "max_delay") * MICRO)
+        options = store.options(if_exists, *due_micros(delay, at), cap)
+    name = store.new_id() if id is None else id_bytes(id)
+    label = b"" if tag is None else name_bytes(tag, "tag")
+    data, kind = queue.codec.encode(body)
+    return name, options, store.tail(label, kind, trace, data)
+
+
+async def send(queue: QueueCore, session: Session, runtime: Runtime, body: object, *options: Any) -> Receipt:
+    if tracing := telemetry():
+        with tracing.span("send", queue.attributes()):
+            args = prepare(queue, body, tracing.carrier(), *options)
+            dues = await _store(queue, session, runtime, args)
+    else:
+        args = prepare(queue, body, None, *options)
+        dues = await _store(queue, session, runtime, args)
+    if not dues:
+        raise _duplicate(queue, args[0])
+    return _receipt(args[0], dues[0])
+
+
+class Bulk:
+    """One call of `send_many`. Whatever stops it, the items before that one are stored, and the error says so."""
+
+    def __init__(self, queue: QueueCore, session: Session, runtime: Runtime, on_stored: OnStored | None) -> None:
+        self._queue = queue
+        self._session = session
+        self._runtime = runtime
+        self._on_stored = on_stored
+        self._args: list[bytes] = []
+        self._size = 0
+        self._stored = 0
+        self._in_doubt = 0
+        self._trace: dict[str, str] | None = None
+
+    async def send(self, items: Iterable[object] | AsyncIterable[object]) -> int:
+        if isinstance(items, (str, bytes, dict)):
+            raise TypeError(f"send_many takes an iterable of bodies, not one {type(items).__name__}; use send")
+        tracing = telemetry()
+        try:
+            with tracing.span("send", self._queue.attributes()) if tracing else nullcontext():
+                self._trace = tracing.carrier() if tracing else None
+                await self._send(items)
+        except BaseException as error:
+            doubt = f", and perhaps the next {self._in_doubt:,}" if self._in_doubt else ", and none after them"
+            error.add_note(f"send_many stored the first {self._stored:,} items{doubt}")
+            with suppress(AttributeError):  # the iterable's own exception may be frozen
+                error.stored = self._stored  # type: ignore[attr-defined]
+            raise
+        return self._stored
+
+    async def _send(self, items: Iterable[object] | AsyncIterable[object]) -> None:
+        try:
+            if isinstance(items, Iterable):
+                for item in items:
+                    if self._add(item):
+                        await self._flush()
+            else:
+                async for item in items:
+                    if self._add(item):
+                        await self._flush()
+        except Exception:
+            await self._flush()
+            raise
+        await self._flush()
+
+    def _add(self, item: object) -> bool:
+        """Returns whether the batch is full."""
+        if isinstance(item, Outgoing):
+            options = item.delay, item.at, item.id, item.if_exists, item.max_delay, item.tag
+            args = prepare(self._queue, item.body, self._trace, *options)
+        else:
+            args = prepare(self._queue, item, self._trace)
+        self._args += args
+        self._size += len(args[2])
+        return len(self._args) >= 3 * store.BATCH or self._size >= store.BATCH_BYTES
+
+    async def _flush(self) -> None:
+        args, self._args, self._size = self._args, [], 0
+        while args:
+            self._in_doubt = len(args) // 3
+            dues = await _store(self._queue, self._session, self._runtime, args)
+            self._in_doubt = 0
+            self._stored += len(dues)
+            if self._on_stored and dues:
+                self._on_stored(list(map(_receipt, args[::3], dues)))
+            if not dues:
+                raise _duplicate(self._queue, args[0])
+            args = args[3 * len(dues) :]
+
+
+async def _store(queue: QueueCore, session: Session, runtime: Runtime, args: Sequence[bytes]) -> list[int]:
+    is_listed, dues = await queue.change(session, runtime, store.SEND, *args)
+    if not is_listed:
+        with suppress(Unavailable):  # the message is stored, and the next send tries again
+            await registry.enlist(runtime, queue.hub.prefix, [queue.name], patience=0)
+            await queue.change(session, runtime, store.FLAG, b"listed", b"1")
+    return cast(list[int], dues)
+
+
+def _receipt(id: bytes, due: int) -> Receipt:
+    return Receipt(id.decode(), instant(abs(due)), due > 0)
+
+
+def _duplicate(queue: QueueCore, id: bytes) -> DuplicateMessage:
+    return DuplicateMessage(
+        f"{quoted(queue.name)} already has a pending or running message with the id {quoted(id.decode())}; "
+        'pass if_exists="keep" or "replace" if that is expected'
+    )

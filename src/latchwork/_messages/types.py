@@ -1,0 +1,134 @@
+"""The values that users pass to queues and get back."""
+
+import enum
+import math
+import random
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from latchwork._core.checks import Id, count
+from latchwork._core.times import Duration, delay_micros, seconds
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+State: TypeAlias = Literal["pending", "running", "dead"]
+IfExists: TypeAlias = Literal["error", "keep", "replace"]
+
+
+@dataclass(slots=True)
+class Message(Generic[T_co]):
+    """A message, as a handler or a listing sees it. In a test, `Message(id="1", body=order)` is enough."""
+
+    id: str
+    body: T_co = field(repr=False)
+    """In a listing, a body that does not decode is its stored bytes."""
+    due: datetime = field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1
+    """From 1. For a pending message the attempt to come, and for a dead one its last."""
+    state: State = "running"
+    tag: str | None = None
+    error: str | None = field(default=None, repr=False)
+    """Why the last attempt failed, with its traceback."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing(Generic[T_co]):
+    """A body for `send_many`, with the options of `send`."""
+
+    body: T_co = field(repr=False)
+    _: KW_ONLY
+    delay: Duration | None = None
+    at: datetime | None = None
+    id: Id | None = None
+    if_exists: IfExists = "error"
+    max_delay: Duration | None = None
+    tag: str | None = None
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What `send` stored."""
+
+    id: str
+    due: datetime
+    is_new: bool
+    """False if a message with this id was kept, or a pending one replaced."""
+
+
+class Cancelled(enum.Enum):
+    """The outcome of `cancel`. Only `REMOVED` is true."""
+
+    REMOVED = "removed"
+    """The message will never run."""
+    RUNNING = "running"
+    """Too late: this run goes on, but with no retry and no successor."""
+    NOT_FOUND = "not_found"
+    """No such message is pending or running."""
+
+    def __bool__(self) -> bool:
+        return self is Cancelled.REMOVED
+
+
+@dataclass(frozen=True, slots=True)
+class QueueStats:
+    """A queue's counts at one moment."""
+
+    pending: int
+    overdue: int
+    """Those of the pending that are due."""
+    running: int
+    dead: int
+    paused: bool
+    lateness: float
+    """Seconds for which the oldest overdue message has been due."""
+    workers: int
+    """Live workers that have a handler for the queue."""
+
+
+class Retry(Exception):
+    """Raise this in a handler to run the message again after `delay`, without using up an attempt."""
+
+    def __init__(self, delay: Duration = 1) -> None:
+        super().__init__(delay)
+        delay_micros(delay)
+        self.delay = delay
+
+
+class Reject(Exception):
+    """Raise this in a handler to make the message dead at once."""
+
+    def __init__(self, reason: str = "rejected by its handler") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Backoff:
+    """The pause before each retry: `first`, then `factor` times the last, up to `cap`. Jitter takes off up to 25%."""
+
+    def __init__(self, first: Duration = 1, factor: float = 3, cap: Duration = 3600) -> None:
+        self.first = seconds(first, "first")
+        self.cap = seconds(cap, "cap")
+        self.factor = factor
+        if not 1 <= factor < math.inf:
+            raise ValueError(f"factor must be a finite number of at least 1, not {factor}")
+
+    def delay(self, failures: int) -> float:
+        """Seconds to wait after the given number of failures, counted from 1."""
+        growth = math.exp(min(100, (failures - 1) * math.log(self.factor)))
+        return min(self.cap, self.first * growth) * random.uniform(0.75, 1)
+
+    def __repr__(self) -> str:
+        return f"Backoff(first={self.first:g}, factor={self.factor:g}, cap={self.cap:g})"
+
+
+class Rate:
+    """At most `n` messages started in any `per` seconds, by all workers together, evenly spaced."""
+
+    def __init__(self, n: int, per: Duration = 1) -> None:
+        self.n = count(n, "a rate's n", least=1)
+        self.per = seconds(per, "per", least=0.001)
+
+    def __repr__(self) -> str:
+        return f"Rate({self.n}, per={self.per:g})"

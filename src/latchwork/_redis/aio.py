@@ -1,0 +1,129 @@
+"""The runtime for one event loop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from latchwork._core.threads import Threads
+from latchwork._core.times import clock
+from latchwork._redis.calls import Caller
+from latchwork._redis.dialer import Dialer
+from latchwork._redis.faults import Passing
+from latchwork._redis.pipe import Pipe
+from latchwork._redis.target import Address
+from latchwork._redis.topology.current import Topology
+from latchwork._redis.topology.layout import Layout
+
+
+class LoopSignal:
+    def __init__(self, runtime: "AsyncRuntime") -> None:
+        self._runtime = runtime
+        self._is_set = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def set(self) -> None:
+        self._is_set = True
+        self._runtime.soon(self._wake)
+
+    async def wait(self, timeout: float | None) -> bool:
+        if not self._is_set:
+            loop = self._runtime.loop
+            self._waiter = loop.create_future()
+            timer = None if timeout is None else loop.call_later(timeout, self._resume)
+            try:
+                await self._waiter
+            finally:
+                if timer:
+                    timer.cancel()
+        if not self._is_set:
+            return False
+        self._is_set = False
+        return True
+
+    def _wake(self) -> None:
+        if self._is_set:
+            self._resume()
+
+    def _resume(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class AsyncRuntime(Caller):
+    def __init__(self, topology: Topology, dialer: Dialer, threads: Threads) -> None:
+        super().__init__(topology)
+        self.loop = asyncio.get_running_loop()
+        self._dialer = dialer
+        self._threads = threads
+        self._pipes: dict[Address, Pipe] = {}
+        self._surveying: Future[Layout | Exception] | None = None
+        self._unanswered_since: float | None = None
+        self._finalizer: AsyncGenerator[None, None] | None = None
+
+    async def exchange(self, address: Address, commands: bytes, count: int, replicas: int) -> Any:
+        pipe = self._pipes.get(address)
+        if pipe is None:
+            if self.closed:
+                raise Passing("the client is closed")
+            pipe = self._pipes[address] = Pipe(self._dialer, address)
+            if self._finalizer is None:
+                self._finalizer = self._close_with_loop()
+                await anext(self._finalizer)
+        return await pipe.submit(commands, count, replicas)
+
+    async def survey(self) -> Layout:
+        if self._surveying is None or self._surveying.done():
+            self._surveying = Future()
+            self._threads.submit(partial(self._survey_into, self._surveying))
+        done = self.signal()
+        surveying = self._surveying
+        surveying.add_done_callback(lambda _: done.set())
+        await done.wait(None)
+        outcome = surveying.result()
+        if isinstance(outcome, Exception):
+            raise type(outcome)(*outcome.args)
+        return outcome
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def signal(self) -> LoopSignal:
+        return LoopSignal(self)
+
+    def soon(self, callback: Callable[[], object]) -> None:
+        """Run `callback` on the loop. Any thread may call this."""
+        self._unanswered_since = self._unanswered_since or clock()
+        with suppress(RuntimeError):  # the loop is closed
+            self.loop.call_soon_threadsafe(self._answer, callback)
+
+    def is_stalled(self) -> bool:
+        since = self._unanswered_since
+        return since is not None and clock() - since > 0.5
+
+    async def disconnect(self) -> None:
+        while self._pipes:
+            await self._pipes.popitem()[1].close()
+
+    def disconnect_soon(self) -> None:
+        # The loop's own hook for a dropped async generator runs the clean-up, and keeps its task alive.
+        self._finalizer = None
+
+    def _answer(self, callback: Callable[[], object]) -> None:
+        self._unanswered_since = None
+        callback()
+
+    def _survey_into(self, future: Future[Layout | Exception]) -> None:
+        try:
+            future.set_result(self._topology.survey())
+        except Exception as error:
+            future.set_result(error)
+
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        # asyncio's only notice that a loop is ending is that it closes the async generators still open on it.
+        try:
+            yield
+        finally:
+            await self.disconnect()

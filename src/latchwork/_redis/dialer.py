@@ -1,0 +1,49 @@
+"""Makes redis-py connections that do nothing behind our back: no retries, no decoding, and one protocol."""
+
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import hiredis
+import redis
+import redis.asyncio
+
+from latchwork._redis.target import Address
+
+WAIT_MS = 1000
+
+_pack_command: Callable[[Any], bytes] = hiredis.pack_command
+
+
+def pack(*command: bytes) -> bytes:
+    # Bytes only: with an int, hiredis can crash when a signal handler raises.
+    return _pack_command(command)
+
+
+def pack_wait(replicas: int) -> bytes:
+    return pack(b"WAIT", b"%d" % replicas, b"%d" % WAIT_MS)
+
+
+class Dialer:
+    def __init__(self, options: Mapping[str, Any], *, tls: bool) -> None:
+        self._tls = tls
+        self._options = {key: value for key, value in options.items() if not key.startswith("sentinel_")}
+        self.timeout: float = self._options.pop("socket_timeout", None) or 5
+        self.connect_timeout: float = self._options.pop("socket_connect_timeout", None) or min(2, self.timeout)
+        self.max_connections: int = self._options.pop("max_connections", None) or 64
+
+    def blocking(self, address: Address) -> redis.Connection:
+        connection: redis.Connection = self._make(redis, address, self.timeout)
+        return connection
+
+    def asynchronous(self, address: Address) -> redis.asyncio.Connection:
+        # With a socket timeout, redis-py can swallow a cancellation. The caller keeps its own deadline.
+        connection: redis.asyncio.Connection = self._make(redis.asyncio, address, None)
+        return connection
+
+    def _make(self, module: ModuleType, address: Address, timeout: float | None) -> Any:
+        options = dict(self._options, protocol=2, socket_timeout=timeout, socket_connect_timeout=self.connect_timeout)
+        if not address.port:
+            return module.UnixDomainSocketConnection(path=address.host, **options)
+        kind = module.SSLConnection if self._tls else module.Connection
+        return kind(host=address.host, port=address.port, **options)

@@ -1,0 +1,73 @@
+"""Decides what a failure means: a passing fault, which is worth another try, or an error for the caller."""
+
+from redis import exceptions
+
+from latchwork._redis.target import Address
+from latchwork.errors import ConfigError, LatchworkError, Unavailable
+
+REDIS_ERRORS = (exceptions.RedisError, OSError)
+
+_PASSING = (
+    exceptions.ConnectionError,
+    exceptions.ReadOnlyError,
+    exceptions.AskError,
+    exceptions.TryAgainError,
+    exceptions.ClusterDownError,
+    OSError,
+)
+_PASSING_WORDS = ("BUSY", "NOREPLICAS", "UNBLOCKED", "replica instances", "non local key", "cluster is down")
+_DENIED_WORDS = ("NOPERM", "ACL failure", "The user executing the script")
+
+
+class Passing(Exception):
+    """A fault that may be over at the next try. It reaches a caller as `Unavailable`."""
+
+
+class TimedOut(Passing):
+    """No reply came, and the request may still be on its way."""
+
+
+def diagnose(error: BaseException, address: Address) -> Passing | LatchworkError:
+    if isinstance(error, (Passing, LatchworkError)):
+        return error
+    # "unknown command" goes on to quote the arguments, and these may be a password or a body.
+    text = str(error).partition(", with args")[0].rstrip(".")
+    if isinstance(error, (exceptions.AuthenticationError, exceptions.AuthenticationWrongNumberOfArgsError)):
+        return ConfigError(f"{address} refused the user name or password (authentication failed: {text})")
+    if isinstance(error, (exceptions.TimeoutError, TimeoutError)):
+        return TimedOut(f"{address} did not answer in time")
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        return ConfigError(f"the TLS certificate of {address} is not trusted; see ssl_ca_certs ({text})")
+    if text.startswith("LATCHWORK "):
+        return ConfigError(text.removeprefix("LATCHWORK ").rpartition(" script: ")[0] or text)
+    if isinstance(error, _PASSING) or any(word in text for word in _PASSING_WORDS):
+        return Passing(f"{address} is not available: {text}")
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return Unavailable(
+            f"{address} is out of memory and stored nothing; raise its maxmemory or let workers drain it"
+        )
+    if text.startswith("MISCONF"):
+        return Unavailable(f"{address} refuses writes: {text}")
+    if isinstance(error, exceptions.NoPermissionError) or any(word in text for word in _DENIED_WORDS):
+        return ConfigError(f"the ACL of {address} does not allow what latchwork needs: {text}")
+    if isinstance(error, exceptions.ClusterCrossSlotError):
+        return ConfigError("on a Cluster this key cannot be used together with latchwork's own: they hash apart")
+    if "DB index" in text or "SELECT" in text:
+        return ConfigError(f"{address} does not have the URL's database number: {text}")
+    if isinstance(error, exceptions.InvalidResponse):
+        return ConfigError(f"{address} does not speak the Redis protocol; check the port, and redis:// or rediss://")
+    return ConfigError(f"{address} refused the request: {text}")
+
+
+def check_wait(reply: object, replicas: int, address: Address) -> Passing | LatchworkError | None:
+    """The fault, if any, in the reply to a WAIT for `replicas`."""
+    if isinstance(reply, int):
+        if reply >= replicas:
+            return None
+        return Passing(f"only {reply} of the {replicas} replicas needed confirmed the write to {address}")
+    if isinstance(reply, Exception) and isinstance(fault := diagnose(reply, address), Passing):
+        return fault
+    return ConfigError(
+        f"{address} does not allow WAIT, so its replicas cannot confirm writes. Allow it, "
+        "or pass replicas=0 and accept that a failover can lose the latest writes"
+    )

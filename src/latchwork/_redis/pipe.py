@@ -1,0 +1,158 @@
+"""One asyncio connection on which concurrent calls are pipelined."""
+
+import asyncio
+import contextvars
+from typing import Any, NamedTuple
+
+import redis
+
+from latchwork._redis.dialer import Dialer, pack_wait
+from latchwork._redis.faults import REDIS_ERRORS, Passing, TimedOut, check_wait, diagnose
+from latchwork._redis.target import Address
+
+_BATCH = 500
+_BATCH_BYTES = 1 << 20
+
+
+class _Request(NamedTuple):
+    commands: bytes
+    replies: int
+    replicas: int
+    future: asyncio.Future[Any]
+
+
+class Pipe:
+    """Whatever is submitted while one batch is out goes in the next, in one write and under one WAIT.
+
+    The I/O belongs to a task of the pipe's own, so a caller's cancellation never leaves half a reply behind. That
+    task ends whenever there is nothing to send, and so never keeps an event loop waiting.
+    """
+
+    def __init__(self, dialer: Dialer, address: Address) -> None:
+        self._dialer = dialer
+        self._address = address
+        self._loop = asyncio.get_running_loop()
+        self._connection = dialer.asynchronous(address)
+        self._context = contextvars.Context()
+        self._waiting: list[_Request] = []
+        self._pump: asyncio.Task[None] | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._deadline = 0.0
+        self._timed_out = False
+
+    def submit(self, commands: bytes, count: int, replicas: int) -> asyncio.Future[Any]:
+        future = self._loop.create_future()
+        self._waiting.append(_Request(commands, count, replicas, future))
+        if self._pump is None or self._pump.done():
+            self._pump = self._loop.create_task(self._run(), context=self._context)
+            self._pump.add_done_callback(self._never_ran, context=self._context)
+        return future
+
+    async def close(self) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+            self._watchdog = None
+        if self._pump is not None and self._pump.cancel():
+            await asyncio.wait([self._pump])
+        _fail(self._waiting, Passing("the client is closed"))
+        await self._connection.disconnect(nowait=True)
+
+    def _never_ran(self, pump: object) -> None:
+        if pump is self._pump:
+            _fail(self._waiting, Passing(f"the connection to {self._address} was interrupted"))
+
+    async def _run(self) -> None:
+        if self._pump:
+            self._pump.remove_done_callback(self._never_ran)
+        while self._waiting:
+            batch = self._next_batch()
+            if not batch:
+                continue
+            try:
+                await self._exchange(batch)
+            except BaseException as error:
+                await self._connection.disconnect(nowait=True)
+                if self._timed_out:
+                    self._timed_out = False
+                    fault: Exception = TimedOut(f"{self._address} did not answer in time")
+                elif isinstance(error, REDIS_ERRORS):
+                    fault = diagnose(error, self._address)
+                else:
+                    fault = Passing(f"the connection to {self._address} was interrupted ({type(error).__name__})")
+                _fail(batch, fault)
+                # These were never sent, so each is safe to repeat.
+                _fail(self._waiting, Passing(str(fault)) if isinstance(fault, Passing) else fault)
+                if isinstance(error, (KeyboardInterrupt, SystemExit)):
+                    raise
+        self._pump = None
+
+    def _next_batch(self) -> list[_Request]:
+        size = taken = 0
+        for request in self._waiting:
+            taken += 1
+            size += len(request.commands)
+            if taken == _BATCH or size > _BATCH_BYTES:
+                break
+        batch = [request for request in self._waiting[:taken] if not request.future.done()]
+        del self._waiting[:taken]
+        return batch
+
+    async def _exchange(self, batch: list[_Request]) -> None:
+        connection = self._connection
+        if not connection.is_connected:
+            self._allow(self._dialer.connect_timeout)
+            await connection.connect()  # type: ignore[no-untyped-call]
+        self._allow(self._dialer.timeout)
+        commands = [request.commands for request in batch]
+        replicas = max([request.replicas for request in batch])
+        if replicas:
+            commands.append(pack_wait(replicas))
+        await connection.send_packed_command(b"".join(commands), False)
+
+        unconfirmed = []
+        for request in batch:
+            for _ in range(request.replies):
+                reply = await self._read()
+            if request.replicas and not isinstance(reply, Exception):
+                unconfirmed.append((request, reply))
+            elif not request.future.done():
+                request.future.set_result(reply)
+        if replicas:
+            confirmed = await self._read()
+            for request, reply in unconfirmed:
+                if not request.future.done():
+                    request.future.set_result(check_wait(confirmed, request.replicas, self._address) or reply)
+
+    async def _read(self) -> Any:
+        try:
+            return await self._connection.read_response()
+        except redis.ResponseError as error:
+            return error.with_traceback(None)
+
+    def _allow(self, seconds: float) -> None:
+        # One timer serves many batches: setting and cancelling one for each would cost a tenth of a call.
+        self._deadline = self._loop.time() + seconds
+        if self._watchdog is None or self._watchdog.when() > self._deadline:
+            if self._watchdog:
+                self._watchdog.cancel()
+            self._watchdog = self._loop.call_at(self._deadline, self._check, self._deadline, context=self._context)
+
+    def _check(self, planned: float) -> None:
+        self._watchdog = None
+        if self._pump is None:
+            return
+        now = self._loop.time()
+        if now - planned > 0.1:
+            # The loop was blocked, so the server has not had its chance yet.
+            self._allow(max(1, self._deadline - now))
+        elif self._deadline > planned:
+            self._allow(self._deadline - now)
+        else:
+            self._timed_out = self._pump.cancel()
+
+
+def _fail(requests: list[_Request], fault: Exception) -> None:
+    for request in requests:
+        if not request.future.done():
+            request.future.set_result(type(fault)(*fault.args))
+    requests.clear()

@@ -1,0 +1,154 @@
+"""A client's connections and threads in one process, and the hub that hands them out."""
+
+import asyncio
+import itertools
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from latchwork._core.renewer import Renewable, Renewer
+from latchwork._core.threads import Threads
+from latchwork._redis.aio import AsyncRuntime
+from latchwork._redis.blocking import BlockingRuntime
+from latchwork._redis.dialer import Dialer
+from latchwork._redis.pool import Pool
+from latchwork._redis.target import resolve
+from latchwork._redis.topology.current import Topology
+from latchwork._redis.topology.inspector import Inspector
+from latchwork._redis.wakeups import Wakeups
+
+_Part = TypeVar("_Part")
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: str | None = field(repr=False)
+    namespace: str
+    replicas: int | None
+    allow_eviction: bool
+    redis_options: Mapping[str, Any] = field(repr=False)
+
+
+class Session:
+    def __init__(self, settings: Settings) -> None:
+        target = resolve(settings.url, settings.redis_options)
+        self.pid = os.getpid()
+        self.host = socket.gethostname()
+        self.id = os.urandom(8).hex().encode()
+        self.skew = b"0"
+        """Microseconds that messages and cron add to the server's time. Only the test sandbox moves it."""
+        self.closed = False
+        self.threads = Threads("latchwork")
+        self._dialer = Dialer(target.options, tls=target.tls)
+        self._pool = Pool(self._dialer)
+        inspector = Inspector(self._pool, self.threads, settings.replicas, settings.allow_eviction)
+        self._topology = Topology(target, inspector, self._dialer.timeout)
+        self.blocking = BlockingRuntime(self._topology, self._pool)
+        self.renewer = Renewer(self.threads, self._topology.server_of)
+        self.wakeups = Wakeups(self._topology, self._dialer, self.threads)
+        self.before_close: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[set[Renewable]], None]] = []
+        """Called with what the renewer was still looking after, while the server can still be told."""
+        self._serials = itertools.count()
+        self._loops: dict[asyncio.AbstractEventLoop, AsyncRuntime] = {}
+        self._parts: dict[object, Any] = {}
+
+    def new_id(self) -> bytes:
+        """A name that is unique everywhere, and that starts with the session's id."""
+        return b"%b%x" % (self.id, next(self._serials))
+
+    def part(self, kind: Callable[["Session"], _Part]) -> _Part:
+        """The one object of its kind in which a feature keeps its state for this session."""
+        part: _Part = self._parts.get(kind) or self._parts.setdefault(kind, kind(self))
+        return part
+
+    def aio(self) -> AsyncRuntime:
+        loop = asyncio.get_running_loop()
+        runtime = self._loops.get(loop)
+        if runtime is None:
+            for ended in [other for other in list(self._loops) if other.is_closed()]:
+                self._loops.pop(ended, None)
+            runtime = self._loops[loop] = AsyncRuntime(self._topology, self._dialer, self.threads)
+            runtime.closed = self.closed
+        return runtime
+
+    def close(self) -> None:
+        for callback in list(self.before_close):
+            callback()
+        self.closed = self.blocking.closed = True
+        left = self.renewer.close()
+        for settle in self.on_close:
+            settle(left)
+        self.wakeups.close()
+        self._topology.close()
+        for loop, runtime in list(self._loops.items()):
+            runtime.closed = True
+            if loop.is_running():
+                with suppress(RuntimeError):  # it has just been closed, and its connections with it
+                    loop.call_soon_threadsafe(runtime.disconnect_soon)
+        self.threads.close(wait=2)
+        self._pool.close()
+
+
+class Hub:
+    """Opens a session at first use, again after `close`, and anew in a forked child."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        # Braces would change a key's Cluster slot, and with a colon one namespace could reach into another.
+        self.prefix = quote(settings.namespace, safe="").encode()
+        # By pid. A child keeps its parent's session, unused: dropping it would shut sockets that the two share.
+        self._sessions: dict[int, Session] = {}
+
+    def session(self) -> Session:
+        pid = os.getpid()
+        return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self.settings))
+
+    @contextmanager
+    def redirected(self, url: str) -> Iterator[None]:
+        """Use another server for a while. Whatever is open on the real one stays as it is."""
+        real = self.settings, self._sessions
+        self.settings, self._sessions = Settings(url, self.settings.namespace, 0, False, {}), {}
+        try:
+            yield
+        finally:
+            self.close()
+            self.settings, self._sessions = real
+
+    def blocking(self) -> tuple[Session, BlockingRuntime]:
+        session = self.session()
+        return session, session.blocking
+
+    def aio(self) -> tuple[Session, AsyncRuntime]:
+        session = self.session()
+        return session, session.aio()
+
+    def close(self) -> None:
+        pid = os.getpid()
+        if session := self._sessions.get(pid):
+            try:
+                session.close()
+            finally:
+                self._sessions.pop(pid, None)
+
+    async def aclose(self) -> None:
+        if session := self._sessions.get(os.getpid()):
+            runtime = session.aio()
+            closed = runtime.signal()
+
+            def close() -> None:
+                try:
+                    self.close()
+                finally:
+                    closed.set()
+
+            closer = threading.Thread(target=close, name="latchwork")
+            closer.start()
+            await closed.wait(None)
+            closer.join()
+            await runtime.disconnect()

@@ -1,0 +1,112 @@
+"""Keeps a recent `Layout`, surveying in the background while the client is in use and on the spot after a fault."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from latchwork._core.times import clock
+from latchwork._redis.faults import Passing
+from latchwork._redis.local import LocalServer
+from latchwork._redis.target import Address, Target
+from latchwork._redis.topology.cluster import ClusterSurvey
+from latchwork._redis.topology.inspector import Inspector
+from latchwork._redis.topology.layout import Layout
+from latchwork._redis.topology.sentinel import SentinelSurvey
+from latchwork.errors import ConfigError, LatchworkError
+
+# Seconds until a layout is refreshed in the background. At four times that, it is no longer used.
+_REFRESH = {"single": 5, "sentinel": 1, "cluster": 2}
+_REFRESH_UNSETTLED = 0.25
+# Seconds for which a request is repeated. Both are within the 15 s for which the server recognises a repeat.
+_PATIENCE = {"single": 3, "sentinel": 10, "cluster": 10}
+
+
+class Topology:
+    def __init__(self, target: Target, inspector: Inspector, timeout: float) -> None:
+        self.latest: Layout | None = None
+        self._target = target
+        self._inspector = inspector
+        self._timeout = timeout
+        self._local = LocalServer(target.directory) if target.is_local else None
+        self._sentinels = SentinelSurvey(target, target.service, inspector) if target.service else None
+        self._survey: Callable[[], Layout] = self._sentinels or self._survey_seeds
+        self._mutex = threading.RLock()
+        self._outcome: Layout | Exception = Passing("the server has not been reached yet")
+        self._surveyed_at = self._refresh_at = self._expires_at = 0.0
+        self._closed = False
+
+    @property
+    def patience(self) -> float:
+        # A server that was never reached is more likely mistyped than failing over.
+        return _PATIENCE[self.latest.kind] if self.latest else 0
+
+    def recent(self) -> Layout | None:
+        """The latest layout if it is recent enough to rely on. Never blocks."""
+        now = clock()
+        if now >= self._refresh_at:
+            if now >= self._expires_at:
+                return None
+            self._refresh_at = self._expires_at
+            self._inspector.threads.submit(self._refresh)
+        return self.latest
+
+    def doubt(self) -> None:
+        """Have the next call start a survey: one that has just given up may have been sent to the wrong server."""
+        self._refresh_at = 0
+
+    def server_of(self, key: bytes) -> Address | None:
+        try:
+            return self.latest.server_for(key).address if self.latest else None
+        except Passing:
+            return None
+
+    def survey(self) -> Layout:
+        """Look again. Callers that arrive during a survey share its outcome."""
+        asked_at = clock()
+        with self._mutex:
+            if self._closed:
+                raise Passing("the client is closed")
+            if self._surveyed_at <= asked_at:
+                try:
+                    self._outcome = self.latest = layout = self._survey()
+                except (Passing, LatchworkError) as error:
+                    self._outcome = error
+                else:
+                    lifetime = _REFRESH[layout.kind] if layout.is_settled else _REFRESH_UNSETTLED
+                    self._refresh_at, self._expires_at = clock() + lifetime, clock() + 4 * lifetime
+                self._surveyed_at = clock()
+            outcome = self._outcome
+        if isinstance(outcome, Exception):
+            raise type(outcome)(*outcome.args)
+        return outcome
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+            self._refresh_at = self._expires_at = 0
+            if self._sentinels:
+                self._sentinels.pool.close()
+            if self._local:
+                self._local.close()
+
+    def _refresh(self) -> None:
+        with contextlib.suppress(Passing, LatchworkError):
+            self.survey()
+
+    def _survey_seeds(self) -> Layout:
+        seeds = (Address(self._local.start()),) if self._local else self._target.seeds
+        for address in seeds:
+            try:
+                info = self._inspector.info(address, self._timeout)
+                break
+            except Passing:
+                if address == seeds[-1]:
+                    raise
+        if info.get("cluster_enabled") == "1":
+            self._survey = ClusterSurvey(seeds, self._inspector, tls=self._target.tls)
+            return self._survey()
+        if "sentinel_masters" in info:
+            raise ConfigError(f"{address} is a Sentinel; use a URL like redis+sentinel://{address}/SERVICE/0")
+        if len(seeds) > 1:
+            raise ConfigError(f"the URL names several hosts, but {address} is not a node of a Cluster")
+        return Layout("single", [self._inspector.primary(address, info)])

@@ -1,0 +1,258 @@
+"""Delivers the wake-ups that scripts publish. They are hints: whoever waits for one also has a timer."""
+
+import logging
+import selectors
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
+
+import redis
+
+from latchwork._core.threads import Threads
+from latchwork._core.times import clock
+from latchwork._redis.dialer import Dialer, pack
+from latchwork._redis.faults import REDIS_ERRORS, Passing
+from latchwork._redis.target import Address
+from latchwork._redis.topology.current import Topology
+from latchwork.errors import LatchworkError
+
+log = logging.getLogger("latchwork")
+
+_LINGER = 30
+_QUIET = 5
+_PONG = 2
+_RETRY = 0.2
+_RETRY_DENIED = 60
+
+
+class _Channel:
+    def __init__(self) -> None:
+        self.watchers: dict[bytes, Callable[[], None]] = {}
+        # A wake-up can overtake the reply that tells a waiter to watch for it.
+        self.early: deque[bytes] = deque(maxlen=256)
+        self.link: _Link | None = None
+        self.is_live = False
+        self.retry_at = 0.0
+        self.used_at = clock()
+
+    def wake_all(self) -> None:
+        for wake in list(self.watchers.values()):
+            wake()
+
+
+class _Link:
+    """The subscriber connection to one server."""
+
+    def __init__(self, dialer: Dialer, address: Address) -> None:
+        self.address = address
+        self.connection = cast(Any, dialer.blocking(address))
+        self.connection.socket_timeout = dialer.connect_timeout
+        self.connection.connect()
+        # redis-py has no public way to wait on several connections, or to interrupt a wait on one.
+        self.socket: socket.socket = self.connection._sock
+        self.unconfirmed: deque[bytes] = deque()
+        self.heard_at = clock()
+        self.pinged = False
+
+    def send(self, *command: bytes) -> None:
+        self.connection.send_packed_command((pack(*command),), False)
+
+
+class Wakeups:
+    """One thread does all the I/O, for every server and for sync and async waiters alike."""
+
+    def __init__(self, topology: Topology, dialer: Dialer, threads: Threads) -> None:
+        self._topology = topology
+        self._dialer = dialer
+        self._threads = threads
+        self._mutex = threading.RLock()
+        self._channels: dict[bytes, _Channel] = {}
+        self._links: dict[Address, _Link] = {}
+        self._bell: socket.socket | None = None
+        self._warned = False
+        self._closed = False
+
+    def watch(self, name: bytes, key: bytes, wake: Callable[[], None]) -> None:
+        """Call `wake` for a message that is `key` or empty, and whenever one may have been missed."""
+        with self._mutex:
+            channel = self._channels.get(name)
+            if channel is None:
+                channel = self._channels[name] = _Channel()
+                self._ring()
+            channel.watchers[key] = wake
+            if key in channel.early:
+                wake()
+
+    def unwatch(self, name: bytes, key: bytes) -> None:
+        with self._mutex:
+            if channel := self._channels.get(name):
+                channel.watchers.pop(key, None)
+                channel.used_at = clock()
+
+    def is_live(self, name: bytes) -> bool:
+        channel = self._channels.get(name)
+        return channel is not None and channel.is_live
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+            for channel in self._channels.values():
+                channel.wake_all()
+            self._ring()
+
+    def _ring(self) -> None:
+        if self._bell:
+            with suppress(BlockingIOError):  # it is ringing already
+                self._bell.send(b"!")
+        elif not self._closed:
+            self._bell, ear = socket.socketpair()
+            self._bell.setblocking(False)
+            self._threads.submit(lambda: self._listen(ear))
+
+    def _listen(self, ear: socket.socket) -> None:
+        with ear, selectors.DefaultSelector() as selector:
+            selector.register(ear, selectors.EVENT_READ)
+            review_at = 0.0
+            while True:
+                if clock() >= review_at:
+                    if self._retire(selector):
+                        return
+                    review_at = clock() + self._review(selector)
+                for ready, _ in selector.select(max(0, review_at - clock())):
+                    if ready.data is None:
+                        ear.recv(4096)
+                        review_at = 0
+                    elif not self._read(selector, ready.data):
+                        review_at = 0
+
+    def _retire(self, selector: selectors.BaseSelector) -> bool:
+        with self._mutex:
+            if self._channels and not self._closed:
+                return False
+            for link in list(self._links.values()):
+                self._drop(selector, link)
+            if self._bell:
+                self._bell.close()
+            self._bell = None
+            return True
+
+    def _review(self, selector: selectors.BaseSelector) -> float:
+        """Bring the subscriptions in line with the watchers and the layout. Returns when to do so again."""
+        for link in list(self._links.values()):
+            self._keep_alive(selector, link)
+        with self._mutex:
+            unused = [n for n, c in self._channels.items() if not c.watchers and clock() - c.used_at > _LINGER]
+            for name, channel in [(name, self._channels.pop(name)) for name in unused]:
+                if channel.link:
+                    self._send(selector, channel.link, b"SUNSUBSCRIBE", name)
+            channels = list(self._channels.items())
+        for name, channel in channels:
+            if channel.link and channel.link.address != self._topology.server_of(name):
+                self._drop(selector, channel.link)
+        missing = [(name, channel) for name, channel in channels if not channel.link and channel.retry_at <= clock()]
+        if any(channel.retry_at for _, channel in missing):
+            with suppress(Passing, LatchworkError):
+                self._topology.survey()
+        unreachable = set()
+        for name, channel in missing:
+            channel.retry_at = clock() + _RETRY
+            address = self._topology.server_of(name)
+            if address and address not in unreachable and not self._subscribe(selector, address, name, channel):
+                unreachable.add(address)
+        return 1 if all(channel.link for _, channel in channels) else _RETRY
+
+    def _subscribe(self, selector: selectors.BaseSelector, address: Address, name: bytes, channel: _Channel) -> bool:
+        if address not in self._links:
+            try:
+                link = self._links[address] = _Link(self._dialer, address)
+            except REDIS_ERRORS:
+                return False
+            selector.register(link.socket, selectors.EVENT_READ, link)
+        channel.link = link = self._links[address]
+        link.unconfirmed.append(name)
+        return self._send(selector, link, b"SSUBSCRIBE", name)
+
+    def _keep_alive(self, selector: selectors.BaseSelector, link: _Link) -> None:
+        silence = clock() - link.heard_at
+        if link.pinged and silence > _PONG:
+            self._drop(selector, link)
+        elif not link.pinged and silence > _QUIET:
+            link.pinged, link.heard_at = True, clock()
+            self._send(selector, link, b"PING")
+
+    def _send(self, selector: selectors.BaseSelector, link: _Link, *command: bytes) -> bool:
+        try:
+            link.send(*command)
+        except REDIS_ERRORS:
+            self._drop(selector, link)
+            return False
+        return True
+
+    def _drop(self, selector: selectors.BaseSelector, link: _Link) -> None:
+        if self._links.get(link.address) is link:
+            del self._links[link.address]
+            selector.unregister(link.socket)
+            link.connection.disconnect()
+        for channel in list(self._channels.values()):
+            if channel.link is link:
+                self._lose(channel)
+
+    def _lose(self, channel: _Channel) -> None:
+        was_live, channel.link, channel.is_live = channel.is_live, None, False
+        if was_live:
+            channel.wake_all()  # they may have planned a long sleep
+
+    def _read(self, selector: selectors.BaseSelector, link: _Link) -> bool:
+        """Take in what a link has. False if a subscription was lost."""
+        link.pinged, link.heard_at = False, clock()
+        intact = True
+        try:
+            while link.connection.can_read(0):
+                try:
+                    intact &= self._deliver(link, link.connection.read_response())
+                except redis.ResponseError as error:
+                    self._refused(link, error)
+                    intact = False
+        except REDIS_ERRORS:
+            self._drop(selector, link)
+            return False
+        return intact
+
+    def _deliver(self, link: _Link, reply: Any) -> bool:
+        if reply[0] == b"ssubscribe":
+            link.unconfirmed.popleft()
+        channel = self._channels.get(reply[1])
+        if channel is None:
+            return True
+        if reply[0] == b"smessage" and reply[2]:
+            with self._mutex:
+                if wake := channel.watchers.get(reply[2]):
+                    wake()
+                else:
+                    channel.early.append(reply[2])
+        elif reply[0] == b"sunsubscribe":  # unasked, when the slot has moved
+            self._lose(channel)
+            return False
+        else:
+            channel.link, channel.is_live = link, True
+            with self._mutex:
+                channel.wake_all()
+        return True
+
+    def _refused(self, link: _Link, error: redis.ResponseError) -> None:
+        channel = self._channels.get(link.unconfirmed.popleft()) if link.unconfirmed else None
+        if channel is None:
+            return
+        self._lose(channel)
+        if isinstance(error, redis.exceptions.NoPermissionError) or "unknown command" in str(error):
+            channel.retry_at = clock() + _RETRY_DENIED
+            if not self._warned:
+                self._warned = True
+                log.warning(
+                    "%s does not let this user subscribe to channels, so waiters and workers fall back on slower "
+                    "timers. Allow it with the ACL rules +@pubsub and &<namespace>:*",
+                    link.address,
+                )

@@ -1,0 +1,72 @@
+"""A worker's heartbeat. The renewer sends it, so it goes on while the worker's event loop is blocked."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from latchwork._core.renewer import Renewable
+from latchwork._core.runtime import Runtime, drive
+from latchwork._core.script import Call
+from latchwork._core.times import clock
+from latchwork._redis.session import Session
+from latchwork._registry import store
+from latchwork.errors import LatchworkError
+
+_TTL = 10
+_LEAVING_TTL = 3
+
+
+class Presence(Renewable):
+    def __init__(self, session: Session, prefix: bytes, queues: Sequence[str], jobs: Sequence[str]) -> None:
+        super().__init__(self._renew, store.workers_key(prefix), 0)
+        self.worker = store.WorkerInfo(
+            session.new_id().decode(), session.host, session.pid, datetime.now(UTC), list(queues), list(jobs)
+        )
+        self.on_return: Callable[[], None] = lambda: None
+        """Called when the server had given the worker up, or has lost its data."""
+        self._session = session
+        self._prefix = prefix
+        self._ttl = _TTL
+        self._serving = True
+
+    async def join(self, runtime: Runtime) -> None:
+        await self._announce(runtime, None)
+        self._session.renewer.add(self)
+
+    async def stop_serving(self, runtime: Runtime) -> None:
+        self._serving = False
+        with suppress(LatchworkError):  # the next beat says it too
+            await runtime.call(*self._beat(self._ttl), 0)
+
+    def linger(self) -> None:
+        """From now on beat fast and briefly: the process is expected to end at any moment."""
+        self._ttl, self.due = _LEAVING_TTL, 0
+        self._session.renewer.add(self)
+
+    async def leave(self, runtime: Runtime) -> None:
+        if not self._session.renewer.has(self):
+            return
+        self._session.renewer.remove(self)
+        with suppress(LatchworkError):  # then it lapses
+            await runtime.call(*self._beat(0), 0)
+
+    async def _announce(self, runtime: Runtime, patience: float | None) -> None:
+        sent_at = clock()
+        await store.enlist(runtime, self._prefix, self.worker.queues, patience)
+        await runtime.call(*self._beat(self._ttl, joining=True), patience)
+        self.due = sent_at + self._ttl / 3
+
+    def _beat(self, ttl: float, *, joining: bool = False) -> Call:
+        return store.beat(self._prefix, self.worker, ttl, serving=self._serving, joining=joining)
+
+    @staticmethod
+    def _renew(presences: list["Presence"]) -> None:
+        for self in presences:
+            sent_at = clock()
+            runtime = self._session.blocking
+            (was_alive,) = runtime.pipeline([self._beat(self._ttl)], timeout=1.5)
+            if was_alive:
+                self.due = sent_at + self._ttl / 3
+            elif was_alive is not None and self._session.renewer.has(self):
+                drive(self._announce(runtime, 0))
+                self.on_return()

@@ -1,0 +1,66 @@
+"""The registry's keys and scripts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from latchwork._core.runtime import Runtime
+from latchwork._core.script import Call, Script
+from latchwork._core.times import MICRO
+
+_BEAT = Script(__file__, "beat", upkeep=True)
+_WORKERS = Script(__file__, "workers", durable=False)
+_ENLIST = Script(__file__, "enlist")
+_QUEUES = Script(__file__, "queues", durable=False)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerInfo:
+    """A live worker, and what it serves."""
+
+    id: str
+    host: str
+    pid: int
+    since: datetime
+    queues: list[str]
+    jobs: list[str]
+
+
+def workers_key(prefix: bytes) -> bytes:
+    """Also the channel on which workers hear that cron needs a look. It shares its slot with cron's keys."""
+    return b"%b:{shared}:workers" % prefix
+
+
+def _queues_key(prefix: bytes) -> bytes:
+    return b"%b:{shared}:queues" % prefix
+
+
+def beat(prefix: bytes, worker: WorkerInfo, ttl: float, *, serving: bool, joining: bool) -> Call:
+    args = [worker.id.encode(), b"%d" % (ttl * MICRO), b"%d" % serving]
+    return Call(_BEAT, (workers_key(prefix),), [*args, msgspec.json.encode(worker)] if joining else args)
+
+
+async def workers(runtime: Runtime, prefix: bytes) -> list[WorkerInfo]:
+    found = [msgspec.json.decode(one, type=WorkerInfo) for one in await _scan(runtime, _WORKERS, workers_key(prefix))]
+    return sorted(found, key=lambda worker: (worker.host, worker.pid, worker.since))
+
+
+async def enlist(runtime: Runtime, prefix: bytes, queues: Sequence[str], patience: float | None = None) -> None:
+    for start in range(0, len(queues), 500):
+        names = [name.encode() for name in queues[start : start + 500]]
+        await runtime.call(_ENLIST, (_queues_key(prefix),), names, patience)
+
+
+async def queue_names(runtime: Runtime, prefix: bytes) -> list[str]:
+    return sorted(name.decode() for name in await _scan(runtime, _QUEUES, _queues_key(prefix)))
+
+
+async def _scan(runtime: Runtime, script: Script, key: bytes) -> set[bytes]:
+    found: set[bytes] = set()
+    cursor = None
+    while cursor != b"0":
+        cursor, page = await runtime.call(script, (key,), [cursor or b"0"])
+        found.update(page)
+    return found

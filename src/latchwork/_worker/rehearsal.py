@@ -1,0 +1,105 @@
+"""Steps a client's services by hand, one run at a time, moving the server's time from each due moment to the next."""
+
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from latchwork._core.runtime import Runtime
+from latchwork._core.times import MICRO
+from latchwork._cron import store as cron
+from latchwork._messages.pulling import pause
+from latchwork._messages.types import Reject, Retry
+from latchwork._redis.session import Hub
+from latchwork._registry.presence import Presence
+from latchwork._worker.consumer import Consumer
+from latchwork._worker.program import Program
+from latchwork._worker.runs import Run
+from latchwork._worker.scheduler import Scheduler
+from latchwork._worker.service import Service
+
+Perform = Callable[[Run], Awaitable[None]]
+
+
+class Rehearsal:
+    def __init__(self, hub: Hub, program: Program) -> None:
+        self._hub = hub
+        self._program = program
+        self._started: deque[tuple[Service, Run]] = deque()
+
+    @property
+    def skew(self) -> int:
+        return int(self._hub.session().skew)
+
+    async def now(self, runtime: Runtime) -> int:
+        return (await cron.watched(self._hub.session(), runtime, cron.keys(self._hub.prefix)))[0]
+
+    async def advance(self, runtime: Runtime, perform: Perform, micros: int, with_jobs: bool) -> int:
+        """Returns the number of runs."""
+        session, program = self._hub.session(), self._program.select(None, with_jobs)
+        consumers = [Consumer(session, handler, self._start) for handler in program.handlers.values()]
+        presence = Presence(session, self._hub.prefix, list(program.handlers), list(program.jobs))
+        scheduler = Scheduler(session, self._hub.prefix, presence.worker.id, program.jobs.values(), self._start)
+        try:
+            await presence.join(runtime)
+            await scheduler.declare(runtime)
+            return await self._play(runtime, perform, consumers, scheduler, micros)
+        finally:
+            for service in (*consumers, scheduler):
+                service.is_stopping = True
+            while self._started:  # begun together with one that failed
+                service, run = self._started.popleft()
+                run.error, run.is_recalled = InterruptedError(), True
+                service.finished.append(run)
+            for service in (*consumers, scheduler):
+                await service.settle(runtime)
+                service.close()
+            await presence.leave(runtime)
+
+    async def _play(
+        self, runtime: Runtime, perform: Perform, consumers: list[Consumer], scheduler: Scheduler, micros: int
+    ) -> int:
+        last_skew = self.skew + micros
+        last_tick = await self.now(runtime) + micros
+        held_until: dict[Consumer, float] = {}
+        runs = 0
+        while True:
+            while self._started:
+                service, run = self._started.popleft()
+                await perform(run)
+                runs += 1
+                service.finished.append(run)
+                if run.error is not None and not isinstance(run.error, (Retry, Reject)):
+                    raise run.error
+                await service.settle(runtime)
+            await scheduler.poll(runtime)
+            await scheduler.settle(runtime)
+            if self._started:
+                continue
+
+            # Real time passes too. Counting it keeps a message that a handler sends from just missing the end.
+            now = await self.now(runtime)
+            end = now + last_skew - self.skew
+            dues = [(max(await one.next_due(runtime), held_until.get(one, 0)), one) for one in consumers]
+            due, consumer = min(dues, key=lambda pair: pair[0], default=(math.inf, None))
+            tick = scheduler.next_timer()
+            if tick is not None and tick <= min(due, last_tick):
+                self._move_to(min(self.skew + tick - now, last_skew))
+                await scheduler.poll(runtime)
+                scheduler.take_due()
+            elif consumer and due <= end:
+                self._move_to(self.skew + int(due) - now)
+                await consumer.next_due(runtime)  # brings in what has just fallen due in a source
+                reply = await consumer.take_one(runtime)
+                # A pause, a rate or a running predecessor can hold a due message back.
+                wait = pause(reply.ready_in, reply.suspect_in, reply.lapse_in)
+                is_held = not reply.claimed and await consumer.next_due(runtime) <= due
+                held_until[consumer] = max(now, due) + wait * MICRO if is_held else 0
+            else:
+                self._move_to(last_skew)
+                return runs
+
+    def _move_to(self, skew: int) -> None:
+        self._hub.session().skew = b"%d" % max(self.skew, skew)
+
+    def _start(self, service: Service, run: Run) -> None:
+        self._started.append((service, run))

@@ -1,0 +1,175 @@
+"""A worker's life: it starts its services, gives their runs a task or a thread, and shuts down without losing any."""
+
+import asyncio
+import contextvars
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from latchwork._core.checks import quoted
+from latchwork._core.threads import Threads
+from latchwork._core.times import clock
+from latchwork._redis.session import Hub
+from latchwork._registry.presence import Presence
+from latchwork._worker.consumer import Consumer
+from latchwork._worker.program import Program
+from latchwork._worker.runs import Run
+from latchwork._worker.scheduler import Scheduler
+from latchwork._worker.service import Service
+from latchwork.errors import ConfigError
+
+log = logging.getLogger("latchwork.worker")
+
+_LAST_WORDS = 1.5
+
+
+class Worker:
+    """Made on the loop that it runs on. Only `stop` may be called from elsewhere."""
+
+    def __init__(self, hub: Hub, program: Program, grace: float) -> None:
+        self._session = hub.session()
+        self._prefix = hub.prefix
+        self._program = program
+        self._grace = grace
+        self._loop = asyncio.get_running_loop()
+        self._home = threading.get_ident()
+        self._context = contextvars.copy_context()
+        self._threads = Threads("latchwork-run")
+        self._presence = Presence(self._session, hub.prefix, list(program.handlers), list(program.jobs))
+        self._services: list[Service] = []
+        self._tasks: dict[Run, asyncio.Task[None]] = {}
+        self._must_stop = asyncio.Event()
+        self._is_hurried = False
+        self._has_stopped = threading.Event()
+
+    def stop(self, *, hurry: bool = False) -> None:
+        self._is_hurried |= hurry
+        with suppress(RuntimeError):  # the loop has ended
+            self._loop.call_soon_threadsafe(self._must_stop.set)
+
+    async def serve(self, started: Callable[[], object] = lambda: None) -> None:
+        """Raises if the worker cannot start. After that it ends only by `stop` or cancellation."""
+        serving: list[asyncio.Task[None]] = []
+        self._session.before_close.append(self._stop_for_close)
+        try:
+            await self._open()
+            serving += (self._loop.create_task(service.serve()) for service in self._services)
+            program = self._program
+            level = logging.INFO if self._services else logging.WARNING
+            log.log(level, "serving %d queues and %d jobs", len(program.handlers), len(program.jobs))
+            started()
+            await self._must_stop.wait()
+        finally:
+            try:
+                await self._shut_down(serving)
+            finally:
+                self._session.before_close.remove(self._stop_for_close)
+                self._has_stopped.set()
+
+    async def _open(self) -> None:
+        session, program = self._session, self._program
+        runtime = session.aio()
+        layout = await runtime.layout()
+        for handler in program.handlers.values():
+            if handler.source and layout.kind == "cluster":
+                raise ConfigError(
+                    f"source={quoted(handler.source)} cannot be drained safely on a Cluster, where no script can "
+                    "move a member from that key's slot to the queue's"
+                )
+        await self._presence.join(runtime)
+        self._services += (Consumer(session, handler, self._start) for handler in program.handlers.values())
+        if program.jobs:
+            scheduler = Scheduler(session, self._prefix, self._presence.worker.id, program.jobs.values(), self._start)
+            self._services.append(scheduler)
+            self._presence.on_return = scheduler.redeclare
+            await scheduler.declare(runtime)
+
+    def _start(self, service: Service, run: Run) -> None:
+        if run.task.is_async:
+            self._tasks[run] = self._loop.create_task(self._run_async(service, run), context=self._context.copy())
+            return
+        try:
+            self._threads.submit(partial(self._run_plain, service, run))
+        except RuntimeError as error:  # the system has no more threads to give
+            run.error = error
+            service.finish(run)
+
+    def _run_plain(self, service: Service, run: Run) -> None:
+        self._context.copy().run(run.call, self._program.arounds)
+        service.finish_elsewhere(run)
+
+    async def _run_async(self, service: Service, run: Run) -> None:
+        await run.acall(self._program.arounds)
+        del self._tasks[run]
+        if service.is_stopping:
+            service.finish_elsewhere(run)  # the service may have moved to another loop
+        else:
+            service.finish(run)
+
+    async def _shut_down(self, serving: list[asyncio.Task[None]]) -> None:
+        def is_drained() -> bool:
+            return all(task.done() for task in serving)
+
+        runtime = self._session.aio()
+        for service in self._services:
+            service.is_stopping = True
+            service.nudge()
+        leaving = self._loop.create_task(self._presence.stop_serving(runtime))
+        try:
+            await _until(lambda: self._is_hurried or is_drained(), self._grace)
+        finally:
+            leaving.cancel()
+            self._recall()
+            try:
+                await _until(lambda: is_drained() or all(one.may_vanish() for one in self._services), _LAST_WORDS)
+            finally:
+                for task in serving:
+                    task.cancel()
+                await asyncio.gather(*serving, return_exceptions=True)
+                if any(one.running or (serving and one.has_unreported()) for one in self._services):
+                    self._presence.linger()
+                    self._session.threads.submit(lambda: asyncio.run(self._see_out()))
+                else:
+                    await self._close()
+
+    def _recall(self) -> None:
+        for service in self._services:
+            if service.running:
+                service.prepare_to_vanish()
+            for run in service.running:
+                if task := self._tasks.get(run):
+                    run.is_recalled = True
+                    task.cancel()
+                    task.add_done_callback(partial(self._check_recalled, service, run))
+
+    def _check_recalled(self, service: Service, run: Run, task: object) -> None:
+        if self._tasks.pop(run, None):  # cancelled before its first line
+            run.error = asyncio.CancelledError()
+            service.finish_elsewhere(run)
+
+    async def _see_out(self) -> None:
+        """Stay with the threads that outlast the grace, on a loop of our own: the caller wants its own back."""
+        await asyncio.gather(*(service.serve() for service in self._services))
+        await self._close()
+
+    async def _close(self) -> None:
+        for service in self._services:
+            service.close()
+        has_threads_at_work = any(service.running for service in self._services)
+        self._threads.close(wait=0 if has_threads_at_work else 1)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._presence.leave(self._session.aio())
+
+    def _stop_for_close(self) -> None:
+        self.stop(hurry=True)
+        if threading.get_ident() != self._home:
+            self._has_stopped.wait(2 * _LAST_WORDS)
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = clock() + seconds
+    while not condition() and clock() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
