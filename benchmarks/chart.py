@@ -18,7 +18,7 @@ PANELS = [
     ("lateness", "p99_late_ms"),
 ]
 INK, OURS, THEIRS = "#768390", "#2f81f7", "#8c959f"
-WIDTH, LABEL, BAR, ROW, HEADING, GAP = 450, 160, 200, 19, 42, 20
+WIDTH, LABEL, BAR, ROW, HEADING, GAP = 460, 160, 200, 19, 42, 20
 
 
 def render(results: Results) -> str:
@@ -29,7 +29,7 @@ def render(results: Results) -> str:
         for column, panel in enumerate(pair):
             shapes.append(f'<g transform="translate({8 + column * WIDTH} {top})">\n{_panel(*panel)}\n</g>')
         top += HEADING + ROW * max(len(bars) for *_, bars in pair) + GAP
-    shapes.append(_text(8, top + 4, "Medians on loopback. Lines span the rounds. Pale bars are tuned peers."))
+    shapes.append(_text(8, top + 4, "Medians on loopback. Lines span the rounds. Faint bars are tuned peers."))
     width, height = 2 * WIDTH + 8, top + 16
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'

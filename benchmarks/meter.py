@@ -28,8 +28,9 @@ class Meter:
 
     def memory(self):
         """Bytes in use, apart from the buffers of connections."""
-        info = self.redis.info("memory")
-        return info["used_memory"] - info["mem_clients_normal"]
+        # INFO has its own figure for those, but a stale one.
+        info, clients = self.redis.pipeline().info("memory").client_list().execute()
+        return info["used_memory"] - sum(int(client["tot-mem"]) for client in clients)
 
     def commands_per_second(self, seconds):
         """Watches what clients send; the commands inside their scripts don't count."""

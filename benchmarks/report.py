@@ -35,7 +35,7 @@ def _figure(figure: Figure | None) -> str:
 
 
 def _times(ratio: float) -> str:
-    return f"1/{1 / ratio:.3g}" if 0.001 < ratio < 0.34 else f"{number(ratio)}x"
+    return f"1/{number(1 / ratio)}" if 0 < ratio < 0.34 else f"{number(ratio)}x"
 
 
 def _ratio(ours: Figure | None, theirs: Figure | None) -> str:

@@ -1,6 +1,7 @@
 """Locks, free and contended."""
 
 import asyncio
+import itertools
 import time
 
 from . import FORK, fork, percentile, throughput
@@ -45,8 +46,11 @@ def contended(trial):
         fork(_contend, trial, f"warm-up:{n}", ready, reports)
     ready.wait()
     cost = trial.meter.start()
-    counts, waits = zip(*(reports.get(timeout=trial.seconds + 30) for _ in range(PROCESSES)), strict=True)
-    waits = [wait * 1000 for own in waits for wait in own]
+    counts, turns = zip(*(reports.get(timeout=trial.seconds + 30) for _ in range(PROCESSES)), strict=True)
+    turns = sorted(itertools.chain(*turns))
+    if any(later - earlier < HOLD for (earlier, _), (later, _) in itertools.pairwise(turns)):
+        raise RuntimeError("two processes held the lock at once")
+    waits = [wait * 1000 for _, wait in turns]
     return {
         "rate": sum(counts) / trial.seconds,
         "p99_wait_ms": percentile(waits, 0.99),
@@ -62,12 +66,12 @@ def _contend(trial, own_name, ready, reports):
         with lock(name):
             time.sleep(HOLD)
     ready.wait()
-    count, waits = 0, []
+    count, turns = 0, []
     end = time.perf_counter() + trial.seconds
     while (asked := time.perf_counter()) < end:
         with lock("bench"):
             granted = time.perf_counter()
             time.sleep(HOLD)
-        waits.append(granted - asked)
+        turns.append((granted, granted - asked))
         count += granted < end  # a starved process gets its turn when the others stop: a wait, but no throughput
-    reports.put((count, waits))
+    reports.put((count, turns))
