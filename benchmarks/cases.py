@@ -88,7 +88,7 @@ COMPARISONS = {
         "Lateness at 250 a second", "messages:lateness", 2, (US, *QUEUES, "docket-tuned", "arq-tuned", "celery-tuned")
     ),
     "memory": Case("A pending message", "messages:memory", 0, (US, *QUEUES), once=True),
-    "import": Case("Importing", "basics:import_time", 0, (US, "redis-py")),
+    "import": Case("Importing", "basics:import_time", 0, (US, "redis-alone")),
 }
 SCALE = {
     "held": Case("100,000 locks held by one client", "scale_locks:held", 31, once=True),

@@ -53,6 +53,7 @@ RIVALS = {
 PEERS = {
     US: Peer("latchwork"),
     FLOOR: Peer("floor"),
+    "redis-alone": Peer("redis_py"),  # in latchwork's environment: what it imports depends on what is installed
     **RIVALS,
     **{f"{name}-tuned": replace(peer, tuned=True) for name, peer in RIVALS.items()},
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .cases import CASES, LOOPBACK, METRICS
-from .peers import RIVALS, US
+from .peers import PEERS, RIVALS, US
 from .results import Figure, Results
 
 BEST = "best"
@@ -42,7 +42,7 @@ TARGETS = [
     Target("lateness", "p50_late_ms", 1 / 5, 1 / 10, BEST),
     Target("lateness", "p99_late_ms", 1 / 3, 1 / 10, BEST),
     Target("memory", "bytes", 0.5, 0.35, "bullmq"),
-    Target("import", "import_ms", 1.3, against="redis-py"),
+    Target("import", "import_ms", 1.3, against="redis-alone"),
     Target("import", "heavy_modules", 0),
     Target("held", "lost", 0),
     Target("held", "cpu_percent", 10),
@@ -70,6 +70,6 @@ def reference_peers(results: Results, case: str) -> set[str]:
         if target.case == case and target.against == BEST:
             best = target.reference(results)
             peers |= {best.peer} if best else set(RIVALS)
-        elif target.case == case and target.against in RIVALS:
+        elif target.case == case and target.against in PEERS:
             peers.add(target.against)
     return peers

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+from ..peers import CACHE
+
 IMPORT = """
 import sys, time
 start = time.perf_counter()
@@ -24,7 +26,9 @@ def round_trip(trial):
 
 
 def import_time(trial):
-    """The child has imported the library already, so its files are compiled and cached."""
     module = "latchwork" if hasattr(trial.library, "latchwork") else "redis"
-    seconds, *loaded = subprocess.check_output([sys.executable, "-c", IMPORT.format(module)], text=True).split()
+    # -E and a first run, so that both load bytecode even where the environment says not to write any.
+    command = [sys.executable, "-E", "-X", f"pycache_prefix={CACHE / 'bytecode'}", "-c", IMPORT.format(module)]
+    subprocess.check_output(command)
+    seconds, *loaded = subprocess.check_output(command, text=True).split()
     return {"import_ms": float(seconds) * 1000, "heavy_modules": len(HEAVY.intersection(loaded))}
