@@ -16,9 +16,10 @@ def name_bytes(value: str, what: str) -> bytes:
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a str, not {type(value).__name__}")
     try:
-        return key_bytes(value.encode(), what)
+        encoded = value.encode()
     except UnicodeEncodeError:
         raise ValueError(f"{what} is not valid Unicode") from None
+    return encoded if 0 < len(encoded) <= NAME_LIMIT else key_bytes(encoded, what)
 
 
 def key_bytes(value: str | bytes, what: str) -> bytes:

@@ -80,11 +80,10 @@ _telemetry = cache(Telemetry)
 
 
 def telemetry() -> Telemetry | None:
-    if "opentelemetry" not in sys.modules:
-        return None
-    for module, getter in ("trace", "get_tracer_provider"), ("metrics", "get_meter_provider"):
-        provider = getattr(sys.modules.get(f"opentelemetry.{module}"), getter, None)
-        # Until the application sets a provider, the API answers with a stand-in of its own.
-        if provider is not None and "Proxy" not in type(provider()).__name__:
-            return _telemetry()
+    # The API's getters read the environment, which would add a tenth to each lock. These are what its setters set.
+    modules = sys.modules
+    if ((api := modules.get("opentelemetry.trace")) and getattr(api, "_TRACER_PROVIDER", None)) or (
+        (api := modules.get("opentelemetry.metrics._internal")) and getattr(api, "_METER_PROVIDER", None)
+    ):
+        return _telemetry()
     return None

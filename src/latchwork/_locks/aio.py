@@ -62,7 +62,9 @@ class _AsyncLock(BaseLock[_L]):
         return await self._try(*self._hub.aio())
 
     async def __aenter__(self) -> _L:
-        return self._open_block(await (await self.acquire()).__aenter__())
+        lease = await self.acquire()
+        self._blocks.add(lease)
+        return await lease.__aenter__()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

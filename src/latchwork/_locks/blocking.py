@@ -60,7 +60,9 @@ class _Lock(BaseLock[_L]):
         return drive(self._try(*self._hub.blocking()))
 
     def __enter__(self) -> _L:
-        return self._open_block(self.acquire().__enter__())
+        lease = self.acquire()
+        self._blocks.add(lease)
+        return lease.__enter__()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

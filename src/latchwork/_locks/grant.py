@@ -27,7 +27,7 @@ class Grant(Renewable):
         self.mechanism = mechanism
         self.id = id
         self.token = token
-        self.since = sent_at
+        self.since = clock()
         self.ends = sent_at + mechanism.max_hold
         self.is_over = False
         self.loss = ""

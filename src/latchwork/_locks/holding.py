@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import os
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from latchwork._core.checks import quoted
 from latchwork._core.runtime import Runtime
-from latchwork._core.telemetry import telemetry
+from latchwork._core.telemetry import Telemetry, telemetry
 from latchwork._core.times import Duration, clock, seconds
 from latchwork._locks.grant import Grant
 from latchwork._locks.keeper import Keeper
@@ -58,7 +59,12 @@ class BaseLease:
         return self._grant.session.pid == os.getpid()
 
     def _own(self) -> None:
-        self._owner = self._owner or _owners.add((self._grant.session, self._lock._mechanism.id), self)
+        self._owner = self._owner or _owners.add(self._lock._key, self)
+
+    def _disown(self) -> None:
+        if self._owner:
+            self._owner.discard(self._lock._key, self)
+            self._owner = None
 
     def _report(self) -> None:
         if self._grant.loss and not self._released:
@@ -85,8 +91,7 @@ class BaseLease:
 
     def _enter(self) -> None:
         self._in_block = True
-        if not self._released:
-            self._own()
+        self._own()
 
     def _enter_task(self) -> None:
         self._enter()
@@ -103,7 +108,8 @@ class BaseLease:
             self._interrupted = self._task.cancel()
 
     async def _exit(self, runtime: Runtime, error: BaseException | None) -> None:
-        task, self._task = self._task, None
+        task, self._task, self._in_block = self._task, None, False
+        self._disown()
         if task and self._grant.listeners:
             with suppress(ValueError):
                 self._grant.listeners.remove(self._interrupt_soon)
@@ -128,8 +134,8 @@ class BaseLease:
         except KeyError:
             return False
         self._released = True
-        if self._owner:
-            self._owner.discard((session, mechanism.id), self)
+        if not self._in_block:  # a block must still find its lease when it ends
+            self._disown()
         if grant.users or not self._is_ours() or session.closed:
             return bool(grant.loss) and self._is_ours()
         try:
@@ -150,7 +156,7 @@ class BaseLease:
             # The work was done under the lease, so a release that has to wait for the server is no failure.
             await Farewell(session, mechanism, grant.id).see_off(runtime)
         except BaseException as error:
-            await session.part(Keeper).abandon(runtime, mechanism, grant.id, grant, error)
+            await session.part(Keeper).abandon(runtime, mechanism, grant.id, error)
             raise
         return bool(grant.loss)
 
@@ -159,33 +165,37 @@ _L = TypeVar("_L", bound=BaseLease)
 
 
 class BaseLock(Generic[_L]):
-    __slots__ = ("_blocks", "_hub", "_mechanism")
+    __slots__ = ("_blocks", "_hub", "_key", "_mechanism")
 
     _lease: type[_L]
 
     def __init__(self, hub: Hub, mechanism: Mechanism) -> None:
         self._hub = hub
         self._mechanism = mechanism
-        self._blocks: dict[_L, Owner[BaseLease]] = {}
+        self._key = hub, mechanism.id
+        self._blocks: set[_L] = set()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {quoted(self._mechanism.name)}>"
 
-    async def _acquire(self, session: Session, runtime: Runtime) -> _L:
-        mechanism = self._mechanism
-        if tracing := telemetry():
-            with tracing.span("lock.wait", {"latchwork.lock": str(mechanism.name)}):
-                return await self._wait(session, runtime)
-        return await self._wait(session, runtime)
+    def _acquire(self, session: Session, runtime: Runtime) -> Coroutine[Any, Any, _L]:
+        tracing = telemetry()
+        return self._wait_traced(session, runtime, tracing) if tracing else self._wait(session, runtime)
+
+    async def _wait_traced(self, session: Session, runtime: Runtime, tracing: Telemetry) -> _L:
+        with tracing.span("lock.wait", {"latchwork.lock": str(self._mechanism.name)}):
+            return await self._wait(session, runtime)
 
     async def _wait(self, session: Session, runtime: Runtime) -> _L:
         mechanism = self._mechanism
         wait = mechanism.wait
         would_deadlock = False
-        if own := _owners.leases((session, mechanism.id)):
-            if lease := self._reenter(own):
+        if own := _owners.leases(self._key):
+            if lease := self._reenter(session, own):
                 return lease
-            blocks = {lease._grant for lease in own if lease._in_block and lease.held}
+            blocks = {
+                lease._grant for lease in own if lease._in_block and lease._grant.session is session and lease.held
+            }
             # A second reader is let in unless a writer is waiting, and that writer waits for the first.
             would_deadlock = wait is None and len(blocks) >= mechanism.limit
         outcome = await mechanism.acquire(session, runtime, 0 if would_deadlock else wait)
@@ -199,37 +209,36 @@ class BaseLock(Generic[_L]):
         raise LockTimeout(f"waited {wait:g} s for {quoted(mechanism.name)}, {outcome}")
 
     async def _try(self, session: Session, runtime: Runtime) -> _L | None:
-        if lease := self._reenter(_owners.leases((session, self._mechanism.id))):
+        if lease := self._reenter(session, _owners.leases(self._key)):
             return lease
         outcome = await self._mechanism.acquire(session, runtime, 0)
         return self._lease(self, outcome) if isinstance(outcome, Grant) else None
 
-    def _reenter(self, own: list[BaseLease]) -> _L | None:
+    def _reenter(self, session: Session, own: list[BaseLease]) -> _L | None:
         wanted = self._mechanism
         if wanted.reentrant:
             for outer in reversed(own):
                 held = outer._grant.mechanism
-                if held.limit == wanted.limit and (wanted.shared or not held.shared):
+                fits = held.limit == wanted.limit and (wanted.shared or not held.shared)
+                if fits and outer._grant.session is session and not outer._released:
                     if outer._in_block:
                         outer.check()  # a fresh grant would hide the gap from the block around us
                     if outer.held:
                         return self._lease(self, outer._grant)
         return None
 
-    def _open_block(self, lease: _L) -> _L:
-        # Under the lock object too: a lease may be released early, and its block must still find it.
-        self._blocks[lease] = _owners.add(self, lease)
-        return lease
-
     def _close_block(self) -> _L:
         """The lease of the `with` block that is ending."""
-        # A block may be left on another thread than it was entered on, as FastAPI does with dependencies.
-        candidates = _owners.leases(self)[-1:] or list(self._blocks)
+        # Looked for by its owner only if need be: FastAPI leaves a dependency on another thread than it entered on.
+        candidates: list[Any] = list(self._blocks) if len(self._blocks) == 1 else []
         if len(candidates) != 1:
+            own = _owners.leases(self._key)
+            candidates = [lease for lease in own if lease in self._blocks][-1:]
+        if not candidates:
             raise RuntimeError(
-                f"cannot tell which of {len(candidates)} leases on {quoted(self._mechanism.name)} this block holds, as "
-                "it was entered on another thread or task; write `with lock.acquire()` instead of `with lock`"
+                f"cannot tell which lease on {quoted(self._mechanism.name)} this block holds, as it was entered on "
+                "another thread or task; write `with lock.acquire()` instead of `with lock`"
             )
-        lease = cast(_L, candidates[0])
-        self._blocks.pop(lease).discard(self, lease)
+        lease: _L = candidates[0]
+        self._blocks.remove(lease)
         return lease

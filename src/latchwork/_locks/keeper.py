@@ -7,7 +7,7 @@ from latchwork._core.times import clock
 from latchwork._locks import store
 from latchwork._locks.grant import Grant
 from latchwork._locks.mechanism import Farewell, Mechanism, give_back
-from latchwork._locks.waiting import Place
+from latchwork._locks.place import Place
 from latchwork._redis.session import Session
 from latchwork.errors import ConfigError, Unavailable
 
@@ -25,23 +25,22 @@ class Keeper:
         """How long a first request may be repeated through an outage: not much beyond the caller's own limit."""
         return max(wait, 2) if wait else None
 
-    def keep(self, grant: Grant, tries: int) -> bool:
-        """Start renewing a grant. False if its reply took so long that the caller must ask again."""
-        name = grant.mechanism.name
-        if clock() >= (grant.since + grant.deadline) / 2:
-            if tries < _STALE_GRANTS:
-                return False
-            raise Unavailable(f"the server's replies take too long for the ttl of {quoted(name)}; raise it")
+    def keep(self, mechanism: Mechanism, id: bytes, token: int, sent_at: float, stale_before: int = 0) -> Grant | None:
+        """Start renewing a grant. None if its reply took so long that the caller must ask again."""
+        grant = Grant(self._session, mechanism, id, token, sent_at)
+        if clock() >= (sent_at + grant.deadline) / 2:
+            if stale_before < _STALE_GRANTS:
+                return None
+            raise Unavailable(f"the server's replies take too long for the ttl of {quoted(mechanism.name)}; raise it")
         if not self._session.renewer.add(grant):
-            raise Unavailable(f"the client was closed during the wait for {quoted(name)}")
-        return True
+            raise Unavailable(f"the client was closed during the wait for {quoted(mechanism.name)}")
+        return grant
 
-    async def abandon(
-        self, runtime: Runtime, mechanism: Mechanism, id: bytes, grant: Grant | None, cause: BaseException
-    ) -> None:
-        """Undo an acquire that `cause` has cut short, wherever it had got to."""
-        if grant:
-            grant.end()
+    async def abandon(self, runtime: Runtime, mechanism: Mechanism, id: bytes, cause: BaseException) -> None:
+        """Undo an acquire, or finish a release, that `cause` has cut short.
+
+        A grant that it was just keeping ends at its next renewal, which finds it gone.
+        """
         if isinstance(cause, (ConfigError, ValueError)):  # refused, so nothing was stored
             return
         farewell = Farewell(self._session, mechanism, id)

@@ -104,7 +104,8 @@ class Farewell(Renewable):
         self.when_done: Callable[[], None] = lambda: None
 
     def start(self) -> None:
-        if not self.session.renewer.add(self):
+        if not self.session.renewer.add(self):  # the client was closed with the request in flight
+            give_back([self])
             self.when_done()
 
     async def see_off(self, runtime: Runtime) -> None:

@@ -69,7 +69,6 @@ class Plain(Mechanism):
         id = session.new_id()
         give_up_at = math.inf if wait is None else clock() + wait
         lifetime = min(self.ttl, self.max_hold)
-        grant = None
         is_waiting = False
         stale_grants = 0
         try:
@@ -86,11 +85,11 @@ class Plain(Mechanism):
                         raise
                     continue
                 if reply[0] == b"granted":
-                    grant = Grant(session, self, id, 0, sent_at)
-                    if keeper.keep(grant, stale_grants := stale_grants + 1):
+                    if grant := keeper.keep(self, id, 0, sent_at, stale_grants):
                         if self._value is not None:
                             session.part(_Valued).grants[self.keys[0], self._value] = grant
                         return grant
+                    stale_grants += 1
                 elif sent_at >= give_up_at:
                     return _obstacle(reply[1])
                 else:
@@ -100,7 +99,7 @@ class Plain(Mechanism):
                     if session.closed:
                         raise Unavailable("the client was closed during the wait for a plain lock")
         except BaseException as error:
-            await keeper.abandon(runtime, self, id, grant, error)
+            await keeper.abandon(runtime, self, id, error)
             raise
 
     async def unlock(self, session: Session, runtime: Runtime) -> bool:

@@ -24,7 +24,7 @@ BUCKETS = 128
 RENEWED, GONE, REVOKED, LOOK = b"+-r?"
 
 _TERMS = struct.Struct(">QIB")
-_QUEUEING = struct.Struct(">QQ")
+_QUEUEING = struct.Struct(">QQB")
 _RENEWAL = struct.Struct(">cQ")
 
 
@@ -98,8 +98,8 @@ def terms(ttl: float, limit: int, shared: bool) -> bytes:
     return _TERMS.pack(int(ttl * MICRO), limit, shared)
 
 
-def queueing(waiter_ttl: float, ticket: int) -> bytes:
-    return _QUEUEING.pack(int(waiter_ttl * MICRO), ticket)
+def queueing(waiter_ttl: float, ticket: int, *, gated: bool = False) -> bytes:
+    return _QUEUEING.pack(int(waiter_ttl * MICRO), ticket, gated)
 
 
 def renewal(kind: bytes, ttl: float) -> bytes:

@@ -1,58 +1,97 @@
-"""A place in a lock's queue. The renewer keeps it, in batches, so a long queue costs its waiters nothing."""
+"""Waiting for a lock that was busy: at a gate for the first moment, and then in a place that the renewer keeps.
 
-from latchwork._core.renewer import Renewable
-from latchwork._core.runtime import Runtime
-from latchwork._core.script import Call
-from latchwork._core.times import clock
+Either way the waiter claims with a request of its own. A lease granted behind its back would have no safe start time,
+and no confirmation from the replicas.
+"""
+
+import logging
+import math
+
+from latchwork._core.checks import quoted
+from latchwork._core.runtime import GATE_WAIT, Runtime
+from latchwork._core.times import MICRO, clock
 from latchwork._locks import store
-from latchwork._locks.mechanism import Mechanism, send_merged
+from latchwork._locks.grant import Grant
+from latchwork._locks.keeper import Keeper
+from latchwork._locks.mechanism import Mechanism
+from latchwork._locks.place import WAITER_TTL, Place
 from latchwork._redis.session import Session
+from latchwork.errors import Unavailable
 
-WAITER_TTL = 1.5
-_PERIOD = 0.5
-_RENEWAL = store.renewal(b"w", WAITER_TTL)
+log = logging.getLogger("latchwork.locks")
+
+_LONG_WAIT = 10
 
 
-class Place(Renewable):
-    __slots__ = ("_channel", "_renewal", "_runtime", "id", "mechanism", "session", "turn")
-
-    def __init__(self, session: Session, runtime: Runtime, mechanism: Mechanism, name: bytes, id: bytes) -> None:
-        # On a shared beat, so that all of a process's waiters are renewed in one write.
-        super().__init__(self._renew, mechanism.keys[0], _next_beat())
-        self.session = session
-        self.mechanism = mechanism
-        self.id = id
-        self.turn = runtime.signal()
+class Wait:
+    def __init__(
+        self,
+        session: Session,
+        runtime: Runtime,
+        mechanism: Mechanism,
+        args: tuple[bytes, bytes, bytes, bytes],
+        began: float,
+        wait: float | None,
+    ) -> None:
+        self._session = session
         self._runtime = runtime
-        self._renewal = Call(store.RENEW, mechanism.keys, (name, id, _RENEWAL))
-        self._channel = b"%b:%b" % (self.key, session.id)
+        self._mechanism = mechanism
+        self._args = args
+        self._began = began
+        self._give_up_at = math.inf if wait is None else began + wait
+        self._report_at = began + _LONG_WAIT
+        self._place: Place | None = None
 
-    def take(self) -> None:
-        self.session.wakeups.watch(self._channel, self.id, self.turn.set)
-        self.session.renewer.add(self)
+    async def sit_out(self, busy: store.Busy | None, is_gated: bool) -> Grant | store.Busy:
+        """Go on from a first reply: `busy`, or (None) a grant that came too late to rely on."""
+        session, mechanism = self._session, self._mechanism
+        name, id, *_ = self._args
+        ticket, stale_grants, pause = 0, int(busy is None), 0.0
+        try:
+            while True:
+                if busy:
+                    ticket, pause = busy.ticket, self._pause(busy)
+                gate = b""
+                if is_gated and pause > GATE_WAIT and self._runtime.can_gate():
+                    gate = b"%b:%b" % (mechanism.keys[0], id)
+                elif pause > 0:
+                    await self._sleep(pause)
+                is_gated, busy, sent_at = False, None, clock()
+                # The last try leaves the queue if it fails.
+                is_last = sent_at >= self._give_up_at
+                args = *self._args, store.queueing(0 if is_last else WAITER_TTL, ticket)
+                try:
+                    reply = await self._runtime.call(store.ACQUIRE, mechanism.keys, args, 0, gate)
+                except Unavailable:
+                    if is_last or session.closed:
+                        raise
+                    pause = min(0.25, self._give_up_at - clock())
+                    continue
+                if isinstance(reply, int):
+                    if grant := session.part(Keeper).keep(mechanism, id, reply, sent_at, stale_grants):
+                        return grant
+                    stale_grants, pause = stale_grants + 1, 0
+                else:
+                    busy = store.refusal(name, mechanism.limit, reply)
+                    if is_last:
+                        return busy
+        finally:
+            if self._place:
+                self._place.leave()
 
-    def leave(self) -> None:
-        self.session.renewer.remove(self)
-        self.session.wakeups.unwatch(self._channel, self.id)
+    def _pause(self, busy: store.Busy) -> float:
+        now, name = clock(), self._mechanism.name
+        if now >= self._report_at:
+            self._report_at = math.inf
+            log.warning("waited %.0f s so far for %s, %s", now - self._began, quoted(name), busy, extra={"lock": name})
+        look_in = 3600 if busy.look_in < 0 else busy.look_in / MICRO
+        return min(look_in, self._give_up_at - now, self._report_at - now)
 
-    @staticmethod
-    def _renew(places: list["Place"]) -> None:
-        due = _next_beat()
-        awake = []
-        for place in places:
-            if place._runtime.is_stalled():
-                # Let it lapse, or a blocked event loop would hold up the queue. It rejoins with its ticket.
-                place.due = due
-            else:
-                awake.append(place)
-        if not awake:
-            return
-        for renewed, verdicts in send_merged(awake, [place._renewal for place in awake], WAITER_TTL / 2):
-            for place, verdict in zip(renewed, verdicts, strict=True):
-                place.due = due
-                if verdict != store.RENEWED:
-                    place.turn.set()
-
-
-def _next_beat() -> float:
-    return ((clock() + 0.05) // _PERIOD + 1) * _PERIOD
+    async def _sleep(self, seconds: float) -> None:
+        if self._place is None:
+            self._place = Place(self._session, self._runtime, self._mechanism, *self._args[:2])
+            self._place.take()
+        if not self._session.closed:
+            await self._place.turn.wait(seconds)
+        if self._session.closed:
+            raise Unavailable(f"the client was closed during the wait for {quoted(self._mechanism.name)}")

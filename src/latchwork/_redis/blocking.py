@@ -37,6 +37,9 @@ class BlockingRuntime(Caller):
     def __init__(self, topology: Topology, pool: Pool) -> None:
         super().__init__(topology)
         self._pool = pool
+        # Waiters must leave most connections to the releases that they are waiting for.
+        self._spare = pool.size // 4
+        self._gated: set[bytes] = set()
 
     async def exchange(self, address: Address, commands: bytes, count: int, replicas: int) -> Any:
         if not replicas:
@@ -45,6 +48,16 @@ class BlockingRuntime(Caller):
         if not isinstance(reply, Exception) and (fault := check_wait(confirmed, replicas, address)):
             raise fault
         return reply
+
+    def can_gate(self) -> bool:
+        return len(self._gated) < self._spare
+
+    async def exchange_gated(self, address: Address, commands: bytes, replicas: int) -> Any:
+        try:
+            self._gated.add(commands)
+            return await super().exchange_gated(address, commands, replicas)
+        finally:
+            self._gated.discard(commands)
 
     async def survey(self) -> Layout:
         return self._topology.survey()

@@ -16,14 +16,14 @@ from latchwork._redis.topology.current import Topology
 from latchwork._redis.topology.layout import Layout, Server
 from latchwork.errors import ConfigError, Unavailable
 
-_ASKING = pack(b"ASKING")
+_ASKING = pack((b"ASKING",))
 _KEY_COUNTS = [b"%d" % count for count in range(5)]
 
 
 def pack_call(script: Script, keys: Keys, args: Sequence[bytes], *, loaded: bool) -> bytes:
     if loaded:
-        return pack(b"EVALSHA", script.sha, _KEY_COUNTS[len(keys)], *keys, *args)
-    return pack(b"EVAL", script.source, _KEY_COUNTS[len(keys)], *keys, *args)
+        return pack((b"EVALSHA", script.sha, _KEY_COUNTS[len(keys)], *keys, *args))
+    return pack((b"EVAL", script.source, _KEY_COUNTS[len(keys)], *keys, *args))
 
 
 class Caller(ABC):
@@ -34,6 +34,12 @@ class Caller(ABC):
     @abstractmethod
     async def exchange(self, address: Address, commands: bytes, count: int, replicas: int) -> Any:
         """Send `count` commands, and return the last reply, which may be an error, once `replicas` have confirmed."""
+
+    def can_gate(self) -> bool:
+        return False
+
+    async def exchange_gated(self, address: Address, commands: bytes, replicas: int) -> Any:
+        return await self.exchange(address, commands, 2, replicas)
 
     @abstractmethod
     async def survey(self) -> Layout: ...
@@ -47,7 +53,9 @@ class Caller(ABC):
         except Passing as fault:
             raise Unavailable(str(fault)) from None
 
-    async def call(self, script: Script, keys: Keys, args: Sequence[bytes], patience: float | None = None) -> Any:
+    async def call(
+        self, script: Script, keys: Keys, args: Sequence[bytes], patience: float | None = None, gate: bytes = b""
+    ) -> Any:
         began = clock()
         layout = self._topology.recent()
         failures = 0
@@ -63,7 +71,10 @@ class Caller(ABC):
                 command = pack_call(script, keys, args, loaded=loaded)
                 replicas = server.replicas if script.durable else 0
                 sent = True
-                if importer:
+                if gate:
+                    pop, gate = pack((b"BLPOP", gate, b"0.2")), b""
+                    reply = await self.exchange_gated(server.address, pop + command, replicas)
+                elif importer:
                     reply = await self.exchange(server.address, _ASKING + command, 2, replicas)
                 else:
                     reply = await self.exchange(server.address, command, 1, replicas)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import hiredis
 import redis
@@ -12,16 +12,12 @@ from latchwork._redis.target import Address
 
 WAIT_MS = 1000
 
-_pack_command: Callable[[Any], bytes] = hiredis.pack_command
-
-
-def pack(*command: bytes) -> bytes:
-    # Bytes only: with an int, hiredis can crash when a signal handler raises.
-    return _pack_command(command)
+# Bytes only: with an int, hiredis can crash when a signal handler raises.
+pack = cast(Callable[[tuple[bytes, ...]], bytes], hiredis.pack_command)
 
 
 def pack_wait(replicas: int) -> bytes:
-    return pack(b"WAIT", b"%d" % replicas, b"%d" % WAIT_MS)
+    return pack((b"WAIT", b"%d" % replicas, b"%d" % WAIT_MS))
 
 
 class Dialer:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import redis
 
@@ -11,18 +11,15 @@ from latchwork._redis.faults import REDIS_ERRORS, Passing, TimedOut, check_wait,
 from latchwork._redis.target import Address
 
 _BATCH = 500
+_UNDIVIDED = 8
 _BATCH_BYTES = 1 << 20
 
-
-class _Request(NamedTuple):
-    commands: bytes
-    replies: int
-    replicas: int
-    future: asyncio.Future[Any]
+_Request: TypeAlias = tuple[bytes, int, int, asyncio.Future[Any]]
+"""Commands, their number, the replicas that must confirm them, and where the last reply goes."""
 
 
 class Pipe:
-    """Whatever is submitted while one batch is out goes in the next, in one write and under one WAIT.
+    """Whatever is submitted while a batch is out goes in the next, in one write and under one WAIT.
 
     The I/O belongs to a task of the pipe's own, so a caller's cancellation never leaves half a reply behind. That
     task ends whenever there is nothing to send, and so never keeps an event loop waiting.
@@ -35,6 +32,7 @@ class Pipe:
         self._connection = dialer.asynchronous(address)
         self._context = contextvars.Context()
         self._waiting: list[_Request] = []
+        self._out: list[tuple[list[_Request], int]] = []
         self._pump: asyncio.Task[None] | None = None
         self._watchdog: asyncio.TimerHandle | None = None
         self._deadline = 0.0
@@ -42,7 +40,7 @@ class Pipe:
 
     def submit(self, commands: bytes, count: int, replicas: int) -> asyncio.Future[Any]:
         future = self._loop.create_future()
-        self._waiting.append(_Request(commands, count, replicas, future))
+        self._waiting.append((commands, count, replicas, future))
         if self._pump is None or self._pump.done():
             self._pump = self._loop.create_task(self._run(), context=self._context)
             self._pump.add_done_callback(self._never_ran, context=self._context)
@@ -64,66 +62,79 @@ class Pipe:
     async def _run(self) -> None:
         if self._pump:
             self._pump.remove_done_callback(self._never_ran)
-        while self._waiting:
-            batch = self._next_batch()
-            if not batch:
-                continue
+        while self._waiting or self._out:
             try:
-                await self._exchange(batch)
+                while self._waiting and len(self._out) < 2:
+                    await self._write(self._next_batch())
+                if self._out:
+                    await self._read(self._out[0])
+                    del self._out[0]
+                if self._out:
+                    await asyncio.sleep(0)  # those just answered run while the server works on the other batch
             except BaseException as error:
-                await self._connection.disconnect(nowait=True)
-                if self._timed_out:
-                    self._timed_out = False
-                    fault: Exception = TimedOut(f"{self._address} did not answer in time")
-                elif isinstance(error, REDIS_ERRORS):
-                    fault = diagnose(error, self._address)
-                else:
-                    fault = Passing(f"the connection to {self._address} was interrupted ({type(error).__name__})")
-                _fail(batch, fault)
-                # These were never sent, so each is safe to repeat.
-                _fail(self._waiting, Passing(str(fault)) if isinstance(fault, Passing) else fault)
+                await self._break(error)
                 if isinstance(error, (KeyboardInterrupt, SystemExit)):
                     raise
         self._pump = None
 
+    async def _break(self, error: BaseException) -> None:
+        if self._timed_out:
+            self._timed_out = False
+            fault: Exception = TimedOut(f"{self._address} did not answer in time")
+        elif isinstance(error, REDIS_ERRORS):
+            fault = diagnose(error, self._address)
+        else:
+            fault = Passing(f"the connection to {self._address} was interrupted ({type(error).__name__})")
+        while self._out:
+            _fail(self._out.pop()[0], fault)
+        # These were never sent, so each is safe to repeat.
+        _fail(self._waiting, Passing(str(fault)) if isinstance(fault, Passing) else fault)
+        await self._connection.disconnect(nowait=True)
+
     def _next_batch(self) -> list[_Request]:
+        # Half of a crowd at a time, so that client and server work at once instead of by turns.
+        crowd = len(self._waiting) + (len(self._out[0][0]) if self._out else 0)
+        most = min(_BATCH, max(_UNDIVIDED, (crowd + 1) // 2))
         size = taken = 0
         for request in self._waiting:
             taken += 1
-            size += len(request.commands)
-            if taken == _BATCH or size > _BATCH_BYTES:
+            size += len(request[0])
+            if taken == most or size > _BATCH_BYTES:
                 break
-        batch = [request for request in self._waiting[:taken] if not request.future.done()]
+        batch = [request for request in self._waiting[:taken] if not request[3].done()]
         del self._waiting[:taken]
         return batch
 
-    async def _exchange(self, batch: list[_Request]) -> None:
-        connection = self._connection
-        if not connection.is_connected:
+    async def _write(self, batch: list[_Request]) -> None:
+        if not batch:
+            return
+        commands, _, needs, _ = zip(*batch, strict=True)
+        replicas = max(needs)
+        self._out.append((batch, replicas))
+        if not self._connection.is_connected:
             self._allow(self._dialer.connect_timeout)
-            await connection.connect()  # type: ignore[no-untyped-call]
+            await self._connection.connect()  # type: ignore[no-untyped-call]
         self._allow(self._dialer.timeout)
-        commands = [request.commands for request in batch]
-        replicas = max([request.replicas for request in batch])
-        if replicas:
-            commands.append(pack_wait(replicas))
-        await connection.send_packed_command(b"".join(commands), False)
+        packed = b"".join(commands)
+        await self._connection.send_packed_command(packed + pack_wait(replicas) if replicas else packed, False)
 
+    async def _read(self, sent: tuple[list[_Request], int]) -> None:
+        batch, waits = sent
         unconfirmed = []
-        for request in batch:
-            for _ in range(request.replies):
-                reply = await self._read()
-            if request.replicas and not isinstance(reply, Exception):
-                unconfirmed.append((request, reply))
-            elif not request.future.done():
-                request.future.set_result(reply)
-        if replicas:
-            confirmed = await self._read()
-            for request, reply in unconfirmed:
-                if not request.future.done():
-                    request.future.set_result(check_wait(confirmed, request.replicas, self._address) or reply)
+        for _, count, replicas, future in batch:
+            for _command in range(count):
+                reply = await self._reply()
+            if replicas and not isinstance(reply, Exception):
+                unconfirmed.append((replicas, future, reply))
+            elif not future.done():
+                future.set_result(reply)
+        if waits:
+            confirmed = await self._reply()
+            for replicas, future, reply in unconfirmed:
+                if not future.done():
+                    future.set_result(check_wait(confirmed, replicas, self._address) or reply)
 
-    async def _read(self) -> Any:
+    async def _reply(self) -> Any:
         try:
             return await self._connection.read_response()
         except redis.ResponseError as error:
@@ -152,7 +163,7 @@ class Pipe:
 
 
 def _fail(requests: list[_Request], fault: Exception) -> None:
-    for request in requests:
-        if not request.future.done():
-            request.future.set_result(type(fault)(*fault.args))
+    for *_, future in requests:
+        if not future.done():
+            future.set_result(type(fault)(*fault.args))
     requests.clear()

@@ -33,6 +33,7 @@ class _Connections:
 class Pool:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
+        self.size = dialer.max_connections
         self._servers: dict[Address, _Connections] = {}
         self._closed = False
 
@@ -69,7 +70,7 @@ class Pool:
         return replies
 
     def ask(self, address: Address, commands: Sequence[Sequence[str]], timeout: float) -> list[Any]:
-        packed = b"".join(pack(*map(str.encode, command)) for command in commands)
+        packed = b"".join(pack(tuple(map(str.encode, command))) for command in commands)
         return self.exchange(address, packed, len(commands), timeout)
 
     def close(self) -> None:
@@ -78,7 +79,7 @@ class Pool:
             server.drop_idle()
 
     def _obtain(self, server: _Connections, address: Address, timeout: float | None) -> redis.Connection:
-        while timeout is None and len(server.open) >= self._dialer.max_connections:
+        while timeout is None and len(server.open) >= self.size:
             try:
                 return server.idle.get(timeout=0.25)
             except queue.Empty:

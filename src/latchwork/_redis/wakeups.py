@@ -58,7 +58,7 @@ class _Link:
         self.pinged = False
 
     def send(self, *command: bytes) -> None:
-        self.connection.send_packed_command((pack(*command),), False)
+        self.connection.send_packed_command((pack(command),), False)
 
 
 class Wakeups:
@@ -210,16 +210,17 @@ class Wakeups:
         link.pinged, link.heard_at = False, clock()
         intact = True
         try:
-            while link.connection.can_read(0):
+            while True:
                 try:
                     intact &= self._deliver(link, link.connection.read_response())
                 except redis.ResponseError as error:
                     self._refused(link, error)
                     intact = False
+                if not link.connection.can_read(0):
+                    return intact
         except REDIS_ERRORS:
             self._drop(selector, link)
             return False
-        return intact
 
     def _deliver(self, link: _Link, reply: Any) -> bool:
         if reply[0] == b"ssubscribe":

@@ -1,11 +1,8 @@
 #!lua flags=allow-oom
 -- Grants the lock if it has room and nobody is ahead; otherwise queues the caller, or turns it away.
---! include bucket
---! include sweep
+--! include layout
 local name, id, who, terms, queueing = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local ttl, limit, shared = struct.unpack('>I8I4B', terms)
--- A waiter that has lapsed comes back with its old ticket. With no waiter_ttl, the caller will not wait.
-local waiter_ttl, ticket = struct.unpack('>I8I8', queueing)
 
 local stored = redis.call('HMGET', state, 'format', 'stamp', 'n' .. name, 'e' .. id)
 check_format(stored[1])
@@ -14,18 +11,35 @@ if not stored[1] then
   redis.call('ZADD', order, '0', '')
 end
 
+local stamp = math.max(clock, (stored[2] and struct.unpack('>I8', stored[2]) or 0) + 1)
+local sweeps = stamp % 64 == 0
+
+-- The common case, a free mutex, is over before the rest of this script has even been defined.
+if not stored[3] and not stored[4] and limit == 1 and shared == 0 and not sweeps then
+  redis.call('HSET', state, 'stamp', struct.pack('>I8', stamp), 'n' .. name, struct.pack(LOCK, 1, 1, 0, 0) .. id,
+    'e' .. id, struct.pack(ENTRY, HOLDER, clock + ttl, clock, stamp, 0, 0, 0) .. who)
+  return stamp
+end
+
+--! include bucket
+--! include sweep
+-- A waiter that has lapsed comes back with its old ticket. With no waiter_ttl, the caller will not wait.
+local waiter_ttl, ticket, gated = struct.unpack('>I8I8B', queueing)
 local lock, mine = decode_lock(name, stored[3]), decode_entry(id, stored[4])
 if mine and mine.kind == ABANDONED then
   return { 'abandoned' }
 end
-local stamp = math.max(clock, (stored[2] and struct.unpack('>I8', stored[2]) or 0) + 1)
 
 local function enter(kind, lifetime, number, since, revoked)
   local entry = {
     id = id, kind = kind, deadline = clock + lifetime, since = since, number = number,
-    shared = shared, revoked = revoked, who = who,
+    shared = shared, revoked = revoked, gated = kind == WAITER and gated or 0, who = who,
   }
-  redis.call('ZADD', order, '0', member(lock, entry))
+  if kind == HOLDER and lock.limit == 1 and shared == 0 then
+    lock.sole = id
+  else
+    redis.call('ZADD', order, '0', member(lock, entry))
+  end
   redis.call('HSET', state, 'stamp', struct.pack('>I8', stamp), 'n' .. name, encode_lock(lock),
     'e' .. id, encode_entry(entry))
 end
@@ -54,7 +68,7 @@ if is_first and has_room(lock, shared) then
   lock.holders, lock.shared = lock.holders + 1, shared
   enter(HOLDER, ttl, stamp, clock, 0)
   wake_head(lock)
-  if stamp % 32 == 0 then
+  if sweeps then
     sweep(redis.call('HRANDFIELD', state, '16', 'WITHVALUES'))
   end
   return stamp

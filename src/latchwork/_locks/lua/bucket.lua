@@ -1,24 +1,21 @@
---! include base
--- A bucket keeps many locks in two keys, neither of which is ever empty:
---   state, a hash: 'format'; 'stamp', the last token or ticket; 'n'..name, a lock; 'e'..id, an entry
---   order, sorted by member: each lock's holders by deadline, and its waiters by ticket
-local state, order = KEYS[1], KEYS[2]
-local HOLDER, WAITER, ABANDONED = 'h', 'w', 'x'
-local LOCK, ENTRY = '>I4I4I4B', '>c1I8I8I8BB'
+-- Reading and changing the locks of a bucket. Include layout first.
 
 -- How many lapsed entries this script may still remove. Whoever is left waiting calls again at once.
 local budget = 200
 
 local function decode_lock(name, packed)
-  local lock = { name = name, prefix = struct.pack('>H', #name) .. name, limit = 0, holders = 0, waiters = 0 }
+  local limit, holders, waiters, shared, rest = 0, 0, 0, 0, 1
   if packed then
-    lock.limit, lock.holders, lock.waiters, lock.shared = struct.unpack(LOCK, packed)
+    limit, holders, waiters, shared, rest = struct.unpack(LOCK, packed)
   end
-  return lock
+  return {
+    name = name, prefix = struct.pack('>H', #name) .. name,
+    limit = limit, holders = holders, waiters = waiters, shared = shared, sole = packed and packed:sub(rest) or '',
+  }
 end
 
 local function encode_lock(lock)
-  return struct.pack(LOCK, lock.limit, lock.holders, lock.waiters, lock.shared)
+  return struct.pack(LOCK, lock.limit, lock.holders, lock.waiters, lock.shared) .. lock.sole
 end
 
 local function save_lock(lock)
@@ -29,20 +26,19 @@ local function save_lock(lock)
   end
 end
 
--- An entry's number is its token or its ticket.
 local function decode_entry(id, packed)
   if packed then
-    local kind, deadline, since, number, shared, revoked, rest = struct.unpack(ENTRY, packed)
+    local kind, deadline, since, number, shared, revoked, gated, rest = struct.unpack(ENTRY, packed)
     return {
       id = id, kind = kind, deadline = deadline, since = since, number = number,
-      shared = shared, revoked = revoked, who = packed:sub(rest),
+      shared = shared, revoked = revoked, gated = gated, who = packed:sub(rest),
     }
   end
 end
 
 local function encode_entry(entry)
-  return struct.pack(ENTRY, entry.kind, entry.deadline, entry.since, entry.number, entry.shared, entry.revoked)
-    .. entry.who
+  return struct.pack(ENTRY, entry.kind, entry.deadline, entry.since, entry.number, entry.shared, entry.revoked,
+    entry.gated) .. entry.who
 end
 
 local function member(lock, entry)
@@ -50,23 +46,31 @@ local function member(lock, entry)
     .. entry.id
 end
 
-local function unlist(lock, entry)
-  redis.call('ZREM', order, member(lock, entry))
-  if entry.kind == HOLDER then
-    lock.holders = lock.holders - 1
-  else
-    lock.waiters = lock.waiters - 1
-  end
+-- A thread's first, short wait is a BLPOP on this list, with its next acquire pipelined behind it.
+local function gate(entry)
+  return state .. ':' .. entry.id
 end
 
 local function remove(lock, entry)
-  unlist(lock, entry)
+  if entry.gated == 1 then
+    redis.pcall('DEL', gate(entry))
+  end
+  if entry.kind == HOLDER and lock.sole ~= '' then
+    lock.sole = ''
+  else
+    redis.call('ZREM', order, member(lock, entry))
+  end
+  local count = entry.kind == HOLDER and 'holders' or 'waiters'
+  lock[count] = lock[count] - 1
   redis.call('HDEL', state, 'e' .. entry.id)
 end
 
-local function entries(lock, kind, skip, count)
+local function entries(lock, kind, count)
+  if kind == HOLDER and lock.sole ~= '' then
+    return { decode_entry(lock.sole, redis.call('HGET', state, 'e' .. lock.sole)) }
+  end
   local from = lock.prefix .. kind
-  local found = redis.call('ZRANGE', order, '[' .. from, '(' .. from .. '\255', 'BYLEX', 'LIMIT', skip, count)
+  local found = redis.call('ZRANGE', order, '[' .. from, '(' .. from .. '\255', 'BYLEX', 'LIMIT', '0', count)
   for i = 1, #found do
     local id = found[i]:sub(#from + 9)
     found[i] = decode_entry(id, redis.call('HGET', state, 'e' .. id))
@@ -77,7 +81,7 @@ end
 -- Removes lapsed entries from the front, and returns the first that is left.
 local function first_live(lock, kind)
   while (kind == HOLDER and lock.holders or lock.waiters) > 0 do
-    local entry = entries(lock, kind, '0', '1')[1]
+    local entry = entries(lock, kind, '1')[1]
     if entry.deadline > clock or budget == 0 then
       return entry
     end
@@ -98,7 +102,10 @@ end
 local function wake_head(lock)
   local head = lock.head
   if head and has_room(lock, head.shared) then
-    -- pcall: an ACL user may have no channels, and then gets by on timers.
+    -- pcall: a wake-up is a hint. An ACL user may have no channels, and a moving slot refuses a new key.
+    if head.gated == 1 then
+      redis.pcall('RPUSH', gate(head), '')
+    end
     redis.pcall('SPUBLISH', state .. ':' .. head.id:sub(1, 16), head.id)
   end
 end

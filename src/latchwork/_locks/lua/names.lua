@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 -- Lists a page of the locks in use, sweeping as it goes.
+--! include layout
 --! include bucket
 --! include sweep
 local cursor = ARGV[1]

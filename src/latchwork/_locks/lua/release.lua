@@ -1,36 +1,43 @@
 #!lua flags=allow-oom
 -- Removes holders and waiters, and wakes whoever is next. Returns how many of them had not lapsed.
 -- ARGV: a name and an id for each.
---! include bucket
+--! include layout
 
--- An acquire that its caller gave up on may still be on its way, and must then find that it is not wanted.
+local function read(i)
+  local stored = redis.call('HMGET', state, 'format', 'n' .. ARGV[i], 'e' .. ARGV[i + 1])
+  check_format(stored[1])
+  return stored
+end
+
+-- The common case, a mutex that nobody waits for, is over before the rest of this script has even been defined.
+local first = read(1)
+if #ARGV == 2 and first[2] == struct.pack(LOCK, 1, 1, 0, 0) .. ARGV[2] then
+  redis.call('HDEL', state, 'n' .. ARGV[1], 'e' .. ARGV[2])
+  local _, deadline, _, _, _, revoked = struct.unpack(ENTRY, first[3])
+  return deadline > clock and revoked == 0 and 1 or 0
+end
+
+--! include bucket
 local ABANDONED_FOR = 15000000
 
 local live = 0
 for i = 1, #ARGV, 2 do
-  local name, id = ARGV[i], ARGV[i + 1]
-  local stored = redis.call('HMGET', state, 'format', 'n' .. name, 'e' .. id)
-  check_format(stored[1])
+  local name, id, stored = ARGV[i], ARGV[i + 1], i == 1 and first or read(i)
   local entry = decode_entry(id, stored[3])
-  if not entry then
-    if stored[1] then
-      local mark = { kind = ABANDONED, deadline = clock + ABANDONED_FOR, since = 0, number = 0, shared = 0, revoked = 0, who = '' }
-      redis.call('HSET', state, 'e' .. id, encode_entry(mark))
-    end
-  elseif entry.kind ~= ABANDONED then
+  if entry and entry.kind ~= ABANDONED then
     local lock = decode_lock(name, stored[2])
-    if lock.holders + lock.waiters == 1 then
-      redis.call('ZREM', order, member(lock, entry))
-      redis.call('HDEL', state, 'n' .. name, 'e' .. id)
-    else
-      remove(lock, entry)
-      tidy(lock)
-      save_lock(lock)
-      wake_head(lock)
-    end
+    remove(lock, entry)
+    tidy(lock)
+    wake_head(lock)
+    save_lock(lock)
     if entry.deadline > clock and entry.revoked == 0 then
       live = live + 1
     end
+  elseif not entry then
+    -- An acquire that its caller gave up on may still be on its way, and must then find that it is not wanted.
+    local mark = struct.pack(ENTRY, ABANDONED, clock + ABANDONED_FOR, 0, 0, 0, 0, 0)
+    redis.call('HSET', state, 'format', FORMAT, 'e' .. id, mark)
+    redis.call('ZADD', order, '0', '')
   end
 end
 return live

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Describes locks, each with its first holders and waiters, until the reply is large enough.
 -- ARGV: the names.
+--! include layout
 --! include bucket
 local SHOWN = 1000
 
@@ -8,7 +9,7 @@ check_format(redis.call('HGET', state, 'format'))
 
 local function describe(lock, kind)
   local described = {}
-  for _, entry in ipairs(entries(lock, kind, 0, SHOWN)) do
+  for _, entry in ipairs(entries(lock, kind, SHOWN)) do
     if entry.deadline > clock then
       described[#described + 1] = { entry.who, entry.since, entry.number, entry.shared, entry.revoked, entry.deadline }
     end

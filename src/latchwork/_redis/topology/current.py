@@ -83,7 +83,6 @@ class Topology:
     def close(self) -> None:
         with self._mutex:
             self._closed = True
-            self._refresh_at = self._expires_at = 0
             if self._sentinels:
                 self._sentinels.pool.close()
             if self._local:
