@@ -9,7 +9,7 @@ PINS := pyproject.toml constraints.txt
 # Where scripts/get-redis puts a server if PATH has none.
 export PATH := $(PATH):$(CURDIR)/.cache/bin
 
-.PHONY: demo test lint test-all test-slow test-sentinel test-cluster test-oldest test-newest bench chaos server
+.PHONY: demo test lint test-all test-slow test-sentinel test-cluster test-oldest test-newest bench chaos docs server
 .NOTPARALLEL:
 
 demo: .venv/.installed server
@@ -26,7 +26,7 @@ lint: .venv/.installed-dev
 
 test-all: test-slow test-sentinel test-cluster test-oldest test-newest
 
-test-slow: .venv/.installed-dev server
+test-slow: .venv/.installed-release server
 	$(BIN)/python $(PYTEST) -m slow
 
 test-sentinel test-cluster: test-%: .venv/.installed-dev server
@@ -47,6 +47,9 @@ bench: .venv/.installed-dev server
 chaos: .venv/.installed-dev server
 	$(BIN)/python -m chaos $(ARGS)
 
+docs: .venv/.installed-release
+	$(BIN)/mkdocs build --strict
+
 server:
 	@scripts/get-redis
 
@@ -61,6 +64,10 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 	@scripts/make-venv $(@D)
 	$(INSTALL) -c constraints.txt -e ".[dev]"
 	@touch $@ $(@D)/.installed
+
+.venv/.installed-release: .venv/.installed-dev
+	$(INSTALL) -c constraints.txt -e ".[dev,release]"
+	@touch $@
 
 .venv-3.12/.installed-dev: $(PINS)
 	@scripts/make-venv $(@D) 3.12

@@ -1,0 +1,34 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import latchwork
+from tests.support import docs
+
+
+def test_first_program_closes_its_order_and_stops_on_ctrl_c(tmp_path):
+    docs.unpack("README.md", tmp_path, "shop.py")
+    environment = {**os.environ, "XDG_STATE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    command = [sys.executable, "-u", "shop.py"]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as shop:
+        try:
+            line = next(line for line in shop.stdout if line.startswith("closing"))
+            shop.send_signal(signal.SIGINT)
+            assert shop.wait(60) == 0
+        finally:
+            shop.kill()
+    assert re.fullmatch(r"closing A-1 with fencing token \d+\n", line)
+
+
+def test_api_reference_has_every_public_name():
+    listed = set(re.findall(r"^::: latchwork\.(\w+)", (docs.ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE))
+    assert set(latchwork.__all__) <= listed
+
+
+def test_links_between_files_lead_somewhere():
+    pages = [docs.ROOT / page for page in [*docs.PAGES, "CONTRIBUTING.md", "CHANGELOG.md"]]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
