@@ -1,0 +1,136 @@
+"""The API's POST requests. Each is one call of the library."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+
+from latchwork import AsyncClient, Cancelled, Receipt
+from latchwork.web._readings import find_job
+from latchwork.web._wire import Arguments, Named, OneMessage
+
+
+class Revoking(Named):
+    token: int
+
+
+class Purging(Named):
+    state: Literal["pending", "dead"]
+
+
+class Tagged(Named):
+    tag: str
+
+
+class Triggering(Named):
+    due: datetime | None = None
+
+
+class Rescheduling(OneMessage):
+    delay: float | None = None
+    at: datetime | None = None
+
+
+class Sending(Arguments):
+    queue: str
+    body: Any
+    delay: float | None = None
+    at: datetime | None = None
+    id: str | int | None = None
+    if_exists: Literal["error", "keep", "replace"] = "error"
+    max_delay: float | None = None
+    tag: str | None = None
+
+
+class Counted(Struct):
+    count: int
+
+
+async def revoke(client: AsyncClient, given: Revoking) -> None:
+    if not await client.lock(given.name).revoke(given.token):
+        raise HTTPException(404, "the lock has no lease with this token; it may have passed on")
+
+
+async def pause_queue(client: AsyncClient, given: Named) -> None:
+    await client.queue(given.name).pause()
+
+
+async def resume_queue(client: AsyncClient, given: Named) -> None:
+    await client.queue(given.name).resume()
+
+
+async def purge(client: AsyncClient, given: Purging) -> Counted:
+    return Counted(await client.queue(given.name).purge(given.state))
+
+
+async def requeue_all(client: AsyncClient, given: Named) -> Counted:
+    return Counted(await client.queue(given.name).requeue_all())
+
+
+async def cancel_all(client: AsyncClient, given: Tagged) -> Counted:
+    return Counted(await client.queue(given.name).cancel_all(tag=given.tag))
+
+
+async def send(client: AsyncClient, given: Sending) -> Receipt:
+    return await client.queue(given.queue).send(
+        given.body,
+        delay=given.delay,
+        at=given.at,
+        id=given.id,
+        if_exists=given.if_exists,
+        max_delay=given.max_delay,
+        tag=given.tag,
+    )
+
+
+async def cancel(client: AsyncClient, given: OneMessage) -> dict[str, Cancelled]:
+    if (outcome := await client.queue(given.queue).cancel(given.id)) is Cancelled.NOT_FOUND:
+        raise HTTPException(404, "the queue has no pending or running message with this id")
+    return {"outcome": outcome}
+
+
+async def reschedule(client: AsyncClient, given: Rescheduling) -> None:
+    if not await client.queue(given.queue).reschedule(given.id, delay=given.delay, at=given.at):
+        raise HTTPException(404, "the queue has no pending message with this id")
+
+
+async def requeue(client: AsyncClient, given: OneMessage) -> Receipt:
+    if (receipt := await client.queue(given.queue).requeue(given.id)) is None:
+        raise HTTPException(404, "the queue has no dead message with this id")
+    return receipt
+
+
+async def pause_job(client: AsyncClient, given: Named) -> None:
+    await (await find_job(client, given.name)).pause()
+
+
+async def resume_job(client: AsyncClient, given: Named) -> None:
+    await (await find_job(client, given.name)).resume()
+
+
+async def trigger(client: AsyncClient, given: Triggering) -> None:
+    await (await find_job(client, given.name)).trigger(given.due)
+
+
+async def forget(client: AsyncClient, given: Named) -> None:
+    await (await find_job(client, given.name)).forget()
+
+
+ACTIONS: dict[str, Callable[[AsyncClient, Any], Awaitable[object]]] = {
+    "locks/revoke": revoke,
+    "queues/pause": pause_queue,
+    "queues/resume": resume_queue,
+    "queues/purge": purge,
+    "queues/requeue": requeue_all,
+    "queues/cancel": cancel_all,
+    "messages/send": send,
+    "messages/cancel": cancel,
+    "messages/reschedule": reschedule,
+    "messages/requeue": requeue,
+    "jobs/pause": pause_job,
+    "jobs/resume": resume_job,
+    "jobs/trigger": trigger,
+    "jobs/forget": forget,
+}

@@ -1,0 +1,137 @@
+"""The API's GET requests."""
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from starlette.exceptions import HTTPException
+
+from latchwork import AsyncClient, AsyncJob, LockStatus
+from latchwork.web import _trouble, _views
+from latchwork.web._snapshots import Snapshots
+from latchwork.web._views import View
+from latchwork.web._wire import Arguments, Named, OneMessage
+
+_HORIZONS = (0, 10, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400)
+_MOST_TROUBLES = 50
+
+
+class Listing(Arguments):
+    match: str = ""
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 200
+
+    def admits(self, name: str) -> bool:
+        return self.match.strip().casefold() in name.casefold()
+
+    def of(self, kind: str, views: list[View]) -> View:
+        found = sorted(
+            (one for one in views if self.admits(one["name"])), key=lambda one: _trouble.rank(one["troubles"])
+        )
+        return {kind: found[: self.limit], "total": len(found)}
+
+
+class Browsing(Arguments):
+    queue: str
+    state: Literal["pending", "running", "dead"] = "pending"
+    tag: str = ""
+    offset: Annotated[int, Meta(ge=0, le=10_000)] = 0
+    limit: Annotated[int, Meta(ge=1, le=200)] = 25
+
+
+async def find_job(client: AsyncClient, name: str) -> AsyncJob:
+    try:
+        return await client.job(name)
+    except ValueError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+class Readings:
+    def __init__(self, client: AsyncClient, snapshots: Snapshots, read_only: bool) -> None:
+        self._client = client
+        self._snapshots = snapshots
+        self._read_only = read_only
+
+    def by_path(self) -> dict[str, Callable[[Any], Awaitable[View]]]:
+        readings = self.overview, self.locks, self.queues, self.queue, self.messages, self.message
+        return {read.__name__: read for read in (*readings, self.jobs, self.job, self.workers)}
+
+    async def overview(self, given: Arguments) -> View:
+        shared = self._snapshots
+        locks, queues, jobs, workers = await asyncio.gather(
+            shared.locks(), shared.queues(), shared.jobs(), shared.workers()
+        )
+        troubles = [
+            *(("lock", lock.name, one) for lock in locks for one in _trouble.of_lock(lock)),
+            *(("queue", name, one) for name, stats in queues.items() for one in _trouble.of_queue(stats)),
+            *(("job", job.name, one) for job in jobs for one in _trouble.of_job(job)),
+        ]
+        troubles.sort(key=lambda found: _trouble.rank([found[2]]))
+        return {
+            "namespace": self._client.namespace,
+            "now": time.time(),
+            "read_only": self._read_only,
+            "counts": {
+                "locks": len(locks),
+                "waiters": sum(lock.waiting for lock in locks),
+                "queues": len(queues),
+                "pending": sum(stats.pending for stats in queues.values()),
+                "overdue": sum(stats.overdue for stats in queues.values()),
+                "jobs": len(jobs),
+                "runs": sum(job.running for job in jobs),
+                "workers": len(workers),
+                "hosts": len({worker.host for worker in workers}),
+            },
+            "trouble_counts": {kind: sum(one[0] == kind for one in troubles) for kind in ("lock", "queue", "job")},
+            "troubles": [
+                {"kind": kind, "name": name, "severity": one.severity, "text": one.text}
+                for kind, name, one in troubles[:_MOST_TROUBLES]
+            ],
+        }
+
+    async def locks(self, given: Listing) -> View:
+        def urgency(lock: LockStatus) -> tuple[int, bool]:
+            return _trouble.rank(_trouble.of_lock(lock)), not lock.waiting
+
+        # There can be very many, so only those that are sent become views.
+        found = [lock for lock in await self._snapshots.locks() if given.admits(lock.name)]
+        return {"locks": list(map(_views.lock, heapq.nsmallest(given.limit, found, urgency))), "total": len(found)}
+
+    async def queues(self, given: Listing) -> View:
+        return given.of("queues", list(itertools.starmap(_views.queue, (await self._snapshots.queues()).items())))
+
+    async def queue(self, given: Named) -> View:
+        queue = self._client.queue(given.name)
+        stats, counts = await asyncio.gather(queue.stats(), queue.due_within(_HORIZONS))
+        return _views.queue(given.name, stats) | {
+            "due_within": list(zip(_HORIZONS, counts, strict=True)),
+            "lateness_history": self._snapshots.lateness(given.name),
+        }
+
+    async def messages(self, given: Browsing) -> View:
+        page: list[View] = []
+        positions = itertools.count()
+        async for message in self._client.queue(given.queue).messages(given.state, tag=given.tag or None):
+            if len(page) == given.limit:
+                return {"messages": page, "more": True}
+            if next(positions) >= given.offset:
+                page.append(_views.message(message, whole=False))
+        return {"messages": page, "more": False}
+
+    async def message(self, given: OneMessage) -> View:
+        if (found := await self._client.queue(given.queue).get(given.id)) is None:
+            raise HTTPException(404, "the queue has no message with this id")
+        return _views.message(found, whole=True)
+
+    async def jobs(self, given: Listing) -> View:
+        return given.of("jobs", list(map(_views.job, await self._snapshots.jobs())))
+
+    async def job(self, given: Named) -> View:
+        return _views.job(await find_job(self._client, given.name))
+
+    async def workers(self, given: Listing) -> View:
+        found = [worker for worker in await self._snapshots.workers() if given.admits(worker.host)]
+        return {"workers": found[: given.limit], "total": len(found)}

@@ -1,0 +1,87 @@
+"""Recent listings, shared so that the load on the server does not grow with the number of viewers."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from latchwork import AsyncClient, QueueStats, Unavailable
+
+_T = TypeVar("_T")
+
+_PATIENCE = 5
+_FRESH_FOR = 1
+_QUEUES_AT_ONCE = 32
+_SAMPLE_EVERY = 5
+_SAMPLES = 180
+
+
+async def promptly(reading: Awaitable[_T]) -> _T:
+    """The client would sit out a failover, but a viewer should hear of it at once."""
+    try:
+        return await asyncio.wait_for(reading, _PATIENCE)
+    except TimeoutError:
+        raise Unavailable(f"the server gave no answer within {_PATIENCE} s") from None
+
+
+class _Shared(Generic[_T]):
+    def __init__(self, fetch: Callable[[], Awaitable[_T]]) -> None:
+        self._fetch = fetch
+        self._task: asyncio.Task[_T] | None = None
+        self._until = 0.0
+
+    async def __call__(self) -> _T:
+        task = self._task
+        if task is None or task.get_loop() is not asyncio.get_running_loop() or time.monotonic() > self._until:
+            task = self._task = asyncio.ensure_future(self._fetch())
+            self._until = math.inf
+            started = time.monotonic()
+            task.add_done_callback(lambda done: self._keep(done, started))
+        return await asyncio.shield(task)
+
+    def expire(self) -> None:
+        self._task = None
+
+    def _keep(self, task: asyncio.Task[_T], started: float) -> None:
+        failed = task.cancelled() or task.exception() is not None
+        if task is self._task:
+            # A costly listing is kept for longer, so that it takes a third of the time at most.
+            now = time.monotonic()
+            self._until = 0 if failed else now + max(_FRESH_FOR, min(2 * (now - started), 2 * _PATIENCE))
+
+
+class Snapshots:
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+        self._lateness: dict[str, deque[tuple[float, float]]] = {}
+        self.queues = _Shared(self._queues)
+        self.locks = _Shared(client.locks)
+        self.jobs = _Shared(client.jobs)
+        self.workers = _Shared(client.workers)
+
+    def expire(self) -> None:
+        for shared in self.queues, self.locks, self.jobs, self.workers:
+            shared.expire()
+
+    def lateness(self, queue: str) -> list[tuple[float, float]]:
+        """Times and values. The server keeps no history, so these are what pages and scrapes have seen."""
+        return list(self._lateness.get(queue, ()))
+
+    async def _queues(self) -> dict[str, QueueStats]:
+        queues = await self._client.queues()
+        found: dict[str, QueueStats] = {}
+        for start in range(0, len(queues), _QUEUES_AT_ONCE):
+            batch = queues[start : start + _QUEUES_AT_ONCE]
+            stats = await asyncio.gather(*(queue.stats() for queue in batch))
+            found.update(zip((queue.name for queue in batch), stats, strict=True))
+        self._sample(found)
+        return found
+
+    def _sample(self, queues: dict[str, QueueStats]) -> None:
+        now = time.time()
+        self._lateness = {name: self._lateness.get(name, deque(maxlen=_SAMPLES)) for name in queues}
+        for name, samples in self._lateness.items():
+            if not samples or now - samples[-1][0] >= _SAMPLE_EVERY:
+                samples.append((now, queues[name].lateness))

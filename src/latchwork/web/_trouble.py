@@ -1,0 +1,74 @@
+"""What is wrong with a lock, a queue or a job, in words for the person on call."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from latchwork import AsyncJob, Holder, LockStatus, QueueStats, Waiter
+
+_TOO_LONG = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    severity: Literal["error", "warning"]
+    text: str
+
+
+def rank(troubles: Iterable[Trouble]) -> int:
+    """Sorts errors first, then warnings, then what is well."""
+    return min((trouble.severity == "warning" for trouble in troubles), default=2)
+
+
+def longest(processes: Iterable[Holder | Waiter]) -> float:
+    now = datetime.now(UTC)
+    return (now - min((process.since for process in processes), default=now)).total_seconds()
+
+
+def has_failed(job: AsyncJob) -> bool:
+    return job.last_run is not None and job.last_run.status in ("failed", "crashed")
+
+
+def was_left_out(job: AsyncJob) -> bool:
+    """Whether the latest tick that has an outcome did not run."""
+    return bool(job.history) and job.history[0].status in ("skipped", "missed")
+
+
+def of_lock(lock: LockStatus) -> Iterator[Trouble]:
+    if lock.waiters and (waited := longest(lock.waiters)) >= _TOO_LONG:
+        behind = f", behind {lock.holders[0].host} (pid {lock.holders[0].pid})" if lock.holders else ""
+        yield Trouble("error", f"{lock.waiting:,} waiting for up to {_span(waited)}{behind}")
+    if any(holder.revoked for holder in lock.holders):
+        yield Trouble("warning", "Revoked, and its holder has not let go yet")
+
+
+def of_queue(stats: QueueStats) -> Iterator[Trouble]:
+    backlog = f"{stats.overdue:,} overdue, the oldest by {_span(stats.lateness)}"
+    if stats.paused:
+        yield Trouble("warning", f"Paused, with {backlog}" if stats.overdue else "Paused")
+    elif stats.overdue and not stats.workers and not stats.running:  # whoever pulls with `receive` is no worker
+        yield Trouble("error", f"No worker: {backlog}")
+    elif stats.lateness >= _TOO_LONG:
+        yield Trouble("error", f"Falling behind: {backlog}")
+    if stats.dead:
+        yield Trouble("error", f"{stats.dead:,} dead message{'s' * (stats.dead != 1)}")
+
+
+def of_job(job: AsyncJob) -> Iterator[Trouble]:
+    if job.paused:
+        yield Trouble("warning", "Paused")
+    elif not job.declared:
+        yield Trouble("error", "No live process declares it, so it does not fire")
+    if job.last_run and has_failed(job):
+        cause = (job.last_run.error or "").strip().rpartition("\n")[2][:200]
+        yield Trouble("error", f"The last run {job.last_run.status}" + (cause and f": {cause}"))
+    if was_left_out(job):
+        yield Trouble("warning", f"The latest tick was {job.history[0].status}")
+
+
+def _span(seconds: float) -> str:
+    for size, unit in (86400, "d"), (3600, "h"), (60, "min"):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)} {unit}"
+    return f"{int(seconds)} s"

@@ -1,0 +1,56 @@
+"""Requests to checked arguments, and results and errors to JSON."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from latchwork import DuplicateMessage, LatchworkError
+
+REQUEST_LIMIT = (4096 + 64) * 1024  # the largest body that a queue takes, and its options
+
+
+class Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    """Names travel in the query or the body, never in the path, where browsers and proxies rewrite `..` and `%2F`."""
+
+
+class Named(Arguments):
+    name: str
+
+
+class OneMessage(Arguments):
+    queue: str
+    id: str
+
+
+_A = TypeVar("_A", bound=Arguments)
+
+
+async def arguments(request: Request, kind: type[_A]) -> _A:
+    if request.method != "POST":
+        return msgspec.convert(dict(request.query_params), kind, strict=False)
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "send JSON, with Content-Type: application/json")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > REQUEST_LIMIT:
+            raise HTTPException(413, f"a request may have {REQUEST_LIMIT:,} bytes at most")
+    try:
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=kind)
+    except RecursionError:
+        raise ValueError("the request nests too deeply") from None
+
+
+def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+async def refusal(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return reply({"error": error.detail}, error.status_code, error.headers)
+    status = 409 if isinstance(error, DuplicateMessage) else 503 if isinstance(error, LatchworkError) else 400
+    return reply({"error": str(error)}, status)
