@@ -1,0 +1,40 @@
+// The JSON API, and the token that opens it.
+
+// Not a cookie, which the browser would hand to every other port of this host.
+const TOKEN = `latchwork:${location.pathname}`;
+
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+export const keepToken = (token) => sessionStorage.setItem(TOKEN, token.trim().replace(/[^ -~]/g, "?"));
+export const dropToken = () => sessionStorage.removeItem(TOKEN);
+
+export class ApiError extends Error {
+  constructor(status, message) {
+    super(message.charAt(0).toUpperCase() + message.slice(1));
+    this.status = status;
+  }
+}
+
+async function request(path, options) {
+  const headers = { "Content-Type": "application/json" };
+  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
+    throw new ApiError(0, "no answer from the dashboard's own process");
+  });
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  throw new ApiError(response.status, String(answer?.error ?? `unexpected answer, with status ${response.status}`));
+}
+
+export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+
+export const get = (path, values = {}) => request(`${path}?${query(values)}`, { signal: AbortSignal.timeout(10_000) });
+
+/** `values` may be JSON already. */
+export const post = (path, values) =>
+  request(path, { method: "POST", body: typeof values === "string" ? values : JSON.stringify(values) });
+
+/** For `catch`: what is not there becomes null. */
+export function ifMissing(error) {
+  if (error.status !== 404) throw error;
+  return null;
+}
