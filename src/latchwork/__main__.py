@@ -1,0 +1,3 @@
+from latchwork._cli import main
+
+main()

@@ -1,0 +1,11 @@
+"""The `latchwork` command, built on the public API.
+
+`app` lists the commands, and `command` gives them their shared options and error handling. All that is printed goes
+through `output`. `supervise` and `guard` run another program under a lease.
+"""
+
+
+def main() -> None:
+    from latchwork._cli.app import app  # here, so that the demo's processes start without typer
+
+    app(prog_name="latchwork")

@@ -1,0 +1,128 @@
+"""Tending messages, and pausing a queue or a job. Each action says what it did, and fails if that was nothing."""
+
+from typing import Annotated, Any, Literal, TypeAlias, cast
+
+import typer
+
+from latchwork import Cancelled, Client, Job, Queue
+from latchwork._cli import output
+from latchwork._cli.arguments import At, Delay, QueueName, one_of
+from latchwork._cli.command import Options, known_queue, unknown
+
+_OptionalId: TypeAlias = Annotated[str | None, typer.Argument(metavar="[ID]", help="The message's id.")]
+_Pausable: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="A queue's or a job's name.")]
+_IsJob: TypeAlias = Annotated[
+    bool | None, typer.Option("--job/--queue", help="Which is meant, if both have the name.", show_default=False)
+]
+
+
+def cancel(
+    lw: Client,
+    options: Options,
+    name: QueueName,
+    id: _OptionalId = None,
+    tag: Annotated[str | None, typer.Option("--tag", metavar="TAG", help="Cancel all that have this tag.")] = None,
+) -> None:
+    """Remove a pending message, or all that have a tag."""
+    queue = known_queue(lw, name)
+    if tag is not None and id is None:
+        options.confirm(f'Cancel every message in "{name}" that has the tag "{tag}"?')
+        if not (removed := queue.cancel_all(tag=tag)):
+            raise ValueError(f'no pending message in "{name}" has the tag "{tag}"')
+        output.say(f"Cancelled {output.counted(removed, 'message')}.")
+        return
+    if id is None or tag is not None:
+        raise typer.BadParameter("give either a message's id or --tag")
+    options.confirm(f'Cancel the message "{id}" in "{name}"?')
+    outcome = queue.cancel(id)
+    if outcome is Cancelled.RUNNING:
+        raise ValueError(f'too late: "{id}" is running. That run goes on, but will not be retried')
+    if not outcome:
+        raise _absent(queue, id, "pending")
+    output.say(f'Cancelled "{id}".')
+
+
+def reschedule(
+    lw: Client,
+    name: QueueName,
+    id: Annotated[str, typer.Argument(metavar="ID", help="The message's id.")],
+    delay: Delay = None,
+    at: At = None,
+) -> None:
+    """Give a pending message another due time."""
+    if (delay is None) == (at is None):
+        raise typer.BadParameter("give either --in or --at; --in 0 means now")
+    queue = known_queue(lw, name)
+    if not queue.reschedule(id, delay=delay, at=at):
+        raise _absent(queue, id, "pending")
+    output.say(f'"{id}" is due {output.relative(at) if at else f"in {output.span(delay or 0)}"}.')
+
+
+def requeue(
+    lw: Client,
+    name: QueueName,
+    id: _OptionalId = None,
+    every: Annotated[bool, typer.Option("--all", help="Revive every dead message.")] = False,
+) -> None:
+    """Revive a dead message, or all of them."""
+    if every == (id is not None):
+        raise typer.BadParameter("give either a message's id or --all")
+    queue = known_queue(lw, name)
+    if id is None:
+        output.say(f"Requeued {output.counted(queue.requeue_all(), 'message')}.")
+    elif receipt := queue.requeue(id):
+        output.say(f'Requeued "{id}"' + ("." if receipt.id == id else f' as "{receipt.id}": its own id is in use.'))
+    else:
+        raise _absent(queue, id, "dead")
+
+
+def purge(
+    lw: Client,
+    options: Options,
+    name: QueueName,
+    state: Annotated[
+        str, typer.Option("--state", metavar="STATE", parser=one_of("pending", "dead"), help="pending or dead.")
+    ],
+) -> None:
+    """Delete all of a queue's pending, or dead, messages."""
+    queue = known_queue(lw, name)
+    noun, deleted = f"{state} message", 0
+    if number := getattr(queue.stats(), state):
+        options.confirm(f'Delete {output.counted(number, noun)} from "{name}" for good?')
+        deleted = queue.purge(cast(Literal["pending", "dead"], state))
+    output.say(f"Deleted {output.counted(deleted, noun)}.")
+
+
+def pause(lw: Client, name: _Pausable, is_job: _IsJob = None) -> None:
+    """Let a queue or a job start nothing more."""
+    kind, target = _pausable(lw, name, is_job)
+    target.pause()
+    output.say(f'Paused the {kind} "{name}". What is running goes on.')
+
+
+def resume(lw: Client, name: _Pausable, is_job: _IsJob = None) -> None:
+    """Let a paused queue or job go on."""
+    kind, target = _pausable(lw, name, is_job)
+    target.resume()
+    output.say(f'Resumed the {kind} "{name}".')
+
+
+def _pausable(lw: Client, name: str, is_job: bool | None) -> tuple[str, Queue[Any] | Job]:
+    known: list[tuple[str, Queue[Any] | Job]] = []
+    if is_job is not True:
+        known += (("queue", queue) for queue in lw.queues())
+    if is_job is not False:
+        known += (("job", job) for job in lw.jobs())
+    found = [(kind, one) for kind, one in known if one.name == name]
+    if not found:
+        kind = {None: "queue or job", True: "job", False: "queue"}[is_job]
+        raise unknown(lw, kind, name, [one.name for _, one in known])
+    if len(found) > 1:
+        raise ValueError(f'"{name}" is both a queue and a job; add --queue or --job')
+    return found[0]
+
+
+def _absent(queue: Queue[Any], id: str, state: str) -> ValueError:
+    if message := queue.get(id):
+        return ValueError(f'the message "{id}" is {message.state}, not {state}')
+    return ValueError(f'"{queue.name}" has no message with the id "{id}"')

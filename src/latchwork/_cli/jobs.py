@@ -1,0 +1,165 @@
+"""Looking at jobs and tending them, previewing a schedule, and running a command on one."""
+
+import dataclasses
+import logging
+import os
+import threading
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeAlias
+
+import typer
+from rich.text import Text
+
+from latchwork import Client, Job, Outcome, Schedule, Tick
+from latchwork._cli import output
+from latchwork._cli.arguments import Grace, JobName, Program, instant
+from latchwork._cli.command import Options, unknown
+from latchwork._cli.supervise import Supervised
+
+log = logging.getLogger("latchwork.cron")
+
+_Expression: TypeAlias = Annotated[
+    str, typer.Argument(metavar="EXPRESSION", help="Five fields as in crontab, six as in Spring, or @hourly.")
+]
+_Zone: TypeAlias = Annotated[str, typer.Option(metavar="ZONE", help="The zone whose clock the expression reads.")]
+
+_COLOURS = {"done": "green", "failed": "red", "crashed": "red", "skipped": "yellow", "missed": "yellow"}
+_COMMAND_TTL = 10  # as long as a dead worker keeps its runs
+
+
+def jobs(
+    lw: Client,
+    options: Options,
+    name: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Show this job's history.")] = None,
+) -> None:
+    """List the jobs, those in trouble first, or show one's history."""
+    if name is not None:
+        _show_one(_known(lw, name), options)
+        return
+    found = sorted(lw.jobs(), key=_is_well)
+    if options.json:
+        output.json_array(map(_record, found))
+        return
+    rows = ([job.name, _schedule(job), _last(job), _next(job)] for job in found)
+    output.table(["Job", "Schedule", "Last run", "Next run"], rows, f'No jobs in the namespace "{lw.namespace}".')
+
+
+def trigger(
+    lw: Client,
+    name: JobName,
+    due: Annotated[datetime | None, instant("--due", "The tick's time, to make up for a missed one.")] = None,
+) -> None:
+    """Add one run of a job."""
+    job = _known(lw, name)
+    job.trigger(due)
+    output.say(f'Triggered "{name}".' + ("" if job.declared else " It will run once a live process declares it."))
+
+
+def forget(lw: Client, options: Options, name: JobName) -> None:
+    """Delete a job that no live process declares."""
+    job = _known(lw, name)
+    options.confirm(f'Delete the job "{name}" and its history?')
+    job.forget()
+    output.say(f'Forgot "{name}".')
+
+
+def preview(
+    options: Options,
+    expression: _Expression,
+    tz: _Zone = "UTC",
+    count: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many to show.")] = 5,
+    after: Annotated[datetime | None, instant("--after", "Start here instead of now.")] = None,
+) -> None:
+    """Show when an expression fires. Needs no server."""
+    schedule = Schedule(expression, tz)
+    firings: list[datetime] = []
+    while len(firings) < count and (after := schedule.next(after or datetime.now(UTC))):
+        firings.append(after)
+    if not firings:
+        raise ValueError(f'"{schedule.expression}" never fires')
+    if options.json:
+        output.json_array(firings)
+    else:
+        output.table(["", "", ""], ([f"{one:%a}", one.isoformat(" "), output.relative(one)] for one in firings))
+
+
+def run_on_schedule(
+    lw: Client, name: JobName, expression: _Expression, command: Program, tz: _Zone = "UTC", grace: Grace = 25
+) -> None:
+    """Stay up, and run a command once per tick across all hosts."""
+    is_over, running = threading.Event(), threading.Lock()
+
+    @lw.cron(expression, name=name, tz=tz)
+    def launch(tick: Tick) -> None:
+        # The lease stops the command on a host that is cut off, before another host takes over its run.
+        with lw.lock(f"cron:{name}", ttl=_COMMAND_TTL) as lease, running:
+            variables = {"LATCHWORK_DUE": output.stamp(tick.due), "LATCHWORK_ATTEMPT": str(tick.attempt)}
+            status = Supervised(lease, _COMMAND_TTL).run(command, variables, is_over.is_set)
+        log.info("the command for %s exited with status %d", output.stamp(tick.due), status, extra={"job": name})
+        if status:
+            raise ChildProcessError(f"the command exited with status {status}")
+
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # as under cron
+    output.start_logging("info")
+    try:
+        lw.run(grace=grace)
+    finally:
+        is_over.set()
+        with running:  # closing the client frees the lock, so the command must have ended first
+            pass
+
+
+def _known(lw: Client, name: str) -> Job:
+    try:
+        return lw.job(name)
+    except ValueError:
+        raise unknown(lw, "job", name, [job.name for job in lw.jobs()]) from None
+
+
+def _show_one(job: Job, options: Options) -> None:
+    if options.json:
+        output.json_value(_record(job))
+        return
+    facts = {"Job": job.name, "Schedule": _schedule(job), "Last run": _last(job), "Next run": _next(job)}
+    output.table(["", ""], ([output.styled(label, "bold"), fact] for label, fact in facts.items()))
+    output.say("")
+    output.table(["Due", "Outcome", "Took", "Detail"], map(_history_row, job.history[:20]), "It has no history yet.")
+    if failure := next((one for one in job.history if one.error), None):
+        output.block(f"Latest error, due {output.stamp(failure.due)}", failure.error or "")
+
+
+def _history_row(outcome: Outcome) -> list[output.Cell]:
+    detail = (outcome.error or "").rpartition("\n")[2][:100]
+    if outcome.last_due and outcome.last_due != outcome.due:
+        detail = f"through {output.stamp(outcome.last_due)}"
+    if outcome.attempt and outcome.attempt > 1:
+        detail = f"attempt {outcome.attempt}. {detail}"
+    took = "" if outcome.duration is None else output.span(outcome.duration)
+    return [output.stamp(outcome.due), output.styled(outcome.status, _COLOURS[outcome.status]), took, detail]
+
+
+def _is_well(job: Job) -> bool:
+    return job.declared and not job.paused and all(outcome.status == "done" for outcome in job.history[:1])
+
+
+def _record(job: Job) -> dict[str, Any]:
+    return {field.name: getattr(job, field.name) for field in dataclasses.fields(job) if field.repr}
+
+
+def _schedule(job: Job) -> str:
+    return job.schedule if job.tz == "UTC" else f"{job.schedule} {job.tz}"
+
+
+def _last(job: Job) -> output.Cell:
+    if job.running:
+        return "running now"
+    if last := job.last_run:
+        return Text.assemble((last.status, _COLOURS[last.status]), f" {output.relative(last.started or last.due)}")
+    return "never"
+
+
+def _next(job: Job) -> output.Cell:
+    if job.next_run:
+        return output.relative(job.next_run)
+    reasons = {"paused": job.paused, "no worker declares it": not job.declared}
+    return output.styled(", ".join(reason for reason, applies in reasons.items() if applies) or "never", "red")

@@ -1,0 +1,109 @@
+"""Looking at queues and their messages."""
+
+import dataclasses
+import itertools
+import json
+from typing import Annotated, Any, Literal, cast
+
+import typer
+
+from latchwork import Client, Message, QueueStats
+from latchwork._cli import output
+from latchwork._cli.arguments import Limit, QueueName, one_of
+from latchwork._cli.command import Options, known_queue
+
+_BEHIND_AFTER = 10
+_GLIMPSE = 60
+
+
+def queues(lw: Client, options: Options) -> None:
+    """List the queues, those in trouble first."""
+    found = [(queue.name, queue.stats()) for queue in lw.queues()]
+    found.sort(key=lambda one: (not _trouble(one[1]), not one[1].dead))
+    if options.json:
+        output.json_array({"name": name, **dataclasses.asdict(stats)} for name, stats in found)
+        return
+    output.table(
+        ["Queue", "Pending", "Overdue", "Running", "Dead", "Workers", "State"],
+        ([name, one.pending, one.overdue, one.running, one.dead, one.workers, _state(one)] for name, one in found),
+        f'No queues in the namespace "{lw.namespace}".',
+    )
+
+
+def messages(
+    lw: Client,
+    options: Options,
+    name: QueueName,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this message whole.")] = None,
+    state: Annotated[
+        str,
+        typer.Option(
+            "--state", metavar="STATE", parser=one_of("pending", "running", "dead"), help="pending, running or dead."
+        ),
+    ] = "pending",
+    tag: Annotated[str | None, typer.Option("--tag", metavar="TAG", help="Only those with this tag.")] = None,
+    limit: Limit = 50,
+) -> None:
+    """List a queue's messages, or show one with its traceback."""
+    queue = known_queue(lw, name)
+    if id is not None:
+        if (message := queue.get(id)) is None:
+            raise ValueError(f'"{name}" has no message with the id "{id}"; one that was handled leaves no record')
+        _show_one(message, options)
+        return
+    found = queue.messages(cast(Literal["pending", "running", "dead"], state), tag=tag)
+    shown = itertools.islice(found, limit or None)
+    if options.json:
+        output.json_array(map(_record, shown))
+    else:
+        is_dead = state == "dead"
+        rows = ([one.id, output.relative(one.due), one.attempt, _glimpse(one, is_dead)] for one in shown)
+        empty = f'No {state} messages in "{name}"{"" if tag is None else " have this tag"}.'
+        output.table(["Id", "Due", "Attempt", "Error" if is_dead else "Body"], rows, empty)  # type: ignore[arg-type]
+    if next(found, None):
+        output.note(f"these are the first {limit:,}; --limit 0 shows all")
+
+
+def _trouble(stats: QueueStats) -> list[str]:
+    troubles = {
+        "paused": stats.paused,
+        "no worker": stats.overdue and not stats.workers,
+        f"{output.span(stats.lateness)} late": stats.lateness > _BEHIND_AFTER,
+    }
+    return [trouble for trouble, applies in troubles.items() if applies]
+
+
+def _state(stats: QueueStats) -> output.Cell:
+    if trouble := _trouble(stats):
+        return output.styled(", ".join(trouble), "red")
+    return output.styled("has dead", "yellow") if stats.dead else output.styled("ok", "green")
+
+
+def _show_one(message: Message[Any], options: Options) -> None:
+    if options.json:
+        output.json_value(_record(message))
+        return
+    due = f"{output.stamp(message.due)} ({output.relative(message.due)})"
+    facts = {"Id": message.id, "State": message.state, "Due": due, "Attempt": str(message.attempt), "Tag": message.tag}
+    output.table(["", ""], ([output.styled(label, "bold"), fact] for label, fact in facts.items() if fact))
+    output.block("Body", _body(message, indent=2))
+    if message.error:
+        output.block("Error", message.error)
+
+
+def _record(message: Message[Any]) -> dict[str, Any]:
+    record = {field.name: getattr(message, field.name) for field in dataclasses.fields(message)}
+    if isinstance(message.body, bytes):
+        record["body_base64"] = record.pop("body")
+    return record
+
+
+def _body(message: Message[Any], indent: int | None = None) -> str:
+    if isinstance(message.body, bytes):
+        return f"not JSON: {message.body!r}"
+    return json.dumps(message.body, ensure_ascii=False, indent=indent)
+
+
+def _glimpse(message: Message[Any], is_dead: bool) -> str:
+    text = (message.error or "").rpartition("\n")[2] if is_dead else _body(message)
+    return text if len(text) <= _GLIMPSE else text[: _GLIMPSE - 3] + "..."

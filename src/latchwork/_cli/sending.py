@@ -1,0 +1,159 @@
+"""Sending one message, or a file of JSON Lines."""
+
+import io
+import json
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from typing import Annotated, Any, BinaryIO, Literal, cast
+
+import msgspec
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from latchwork import Client, DuplicateMessage, Outgoing, Queue, Receipt
+from latchwork._cli import output
+from latchwork._cli.arguments import At, Delay, QueueName, one_of
+from latchwork._cli.command import Options, lookalike, unwinding
+
+_LONGEST_LINE = 32 * 1024 * 1024  # a body of 4 MiB fits, however it is escaped
+
+
+def send(
+    lw: Client,
+    options: Options,
+    name: QueueName,
+    body: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="The body. Without one, JSON Lines are read.", show_default=False)
+    ] = "-",
+    file: Annotated[str, typer.Option(metavar="PATH", help="JSON Lines, one body a line; - is standard input.")] = "-",
+    delay: Delay = None,
+    at: At = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="A name to find or cancel it by.")] = None,
+    if_exists: Annotated[
+        str,
+        typer.Option(
+            metavar="WHAT", parser=one_of("error", "keep", "replace"), help="With --id: error, keep or replace."
+        ),
+    ] = "error",
+    tag: Annotated[str | None, typer.Option("--tag", metavar="TAG", help="A label to list or cancel by.")] = None,
+    new: Annotated[bool, typer.Option("--new", help="The queue's name is new, and no typo.")] = False,
+) -> None:
+    """Send a message, or JSON Lines from a file or standard input."""
+    if delay is not None and at is not None:
+        raise typer.BadParameter("give --in or --at, not both")
+    if body != "-":
+        if file != "-":
+            raise typer.BadParameter("give a body or --file, not both")
+        parsed = _parse_argument(body)
+        policy = cast(Literal["error", "keep", "replace"], if_exists)
+        try:
+            receipt = _destination(lw, name, new).send(parsed, delay=delay, at=at, id=id, if_exists=policy, tag=tag)
+        except DuplicateMessage:
+            raise ValueError(f'"{name}" already has a message with the id "{id}"; see --if-exists') from None
+        if options.json:
+            output.json_value(receipt)
+        else:
+            verb = "Sent" if receipt.is_new else "Kept the earlier" if if_exists == "keep" else "Replaced"
+            output.say(f'{verb} "{receipt.id}", due {output.stamp(receipt.due)} ({output.relative(receipt.due)}).')
+        return
+    if id is not None or if_exists != "error":
+        raise typer.BadParameter("--id and --if-exists are for one message, whose body is given as an argument")
+    if file == "-" and sys.stdin.isatty():
+        raise typer.BadParameter("give a body, or --file, or pipe JSON Lines in")
+    with unwinding(), nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source:
+        sent = _Upload(source).send(_destination(lw, name, new), partial(Outgoing, delay=delay, at=at, tag=tag))
+    if options.json:
+        output.json_value({"sent": sent})
+    else:
+        output.say(f'Sent {output.counted(sent, "message")} to "{name}".')
+
+
+def _destination(lw: Client, name: str, is_new: bool) -> Queue[Any]:
+    queue = lw.queue(name)
+    known = [one.name for one in lw.queues()]
+    if name not in known and not is_new:
+        if guess := lookalike(name, known):
+            raise ValueError(f'unknown queue "{name}": did you mean "{guess}"? If not, add --new')
+        output.note(f'"{name}" is a new queue, which no worker serves yet')
+    return queue
+
+
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text.strip())
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _parse_argument(text: str) -> Any:
+    try:
+        return _parse(text)
+    except ValueError as error:
+        hint = "to send a file, use --file" if os.path.isfile(text) else """quote it as in '{"id": 1}' or '"text"'"""
+        raise ValueError(f"the body is not JSON ({error}); {hint}") from None
+
+
+class _Upload:
+    """Sends lines in order, and stops at the first that is bad. Whatever stops it, it says how far it got."""
+
+    def __init__(self, source: BinaryIO) -> None:
+        self._source = source
+        self._line = self._last_sent = self._sent = 0
+        self._unconfirmed: deque[int] = deque()
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+        )
+        self._size = None
+        if source.seekable():
+            start, self._size = source.tell(), source.seek(0, os.SEEK_END)
+            source.seek(start)
+        self._task = self._bar.add_task("0 sent", total=self._size)
+
+    def send(self, queue: Queue[Any], outgoing: Callable[[Any], Outgoing[Any]]) -> int:
+        buffered = io.BufferedReader(self._source)  # type: ignore[type-var]
+        text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)[:4]), errors="surrogateescape")
+        try:
+            with self._bar:
+                return queue.send_many(map(outgoing, self._bodies(text)), on_stored=self._confirm)
+        except ValueError as error:
+            output.note(f"line {self._line}: {error}")
+            output.note(f"{self._so_far()}; nothing from line {self._line} on was sent")
+            raise typer.Exit(1) from None
+        except BaseException:
+            doubt = f"lines up to {self._unconfirmed[-1]} may have been sent too, but " if self._unconfirmed else ""
+            output.note(f"{self._so_far()}; {doubt}nothing later was sent")
+            raise
+
+    def _bodies(self, text: io.TextIOWrapper) -> Iterator[Any]:
+        for self._line, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise ValueError("it is too long for a body, whose limit is 4 MiB")
+            if line := line.lstrip("\ufeff").strip():  # files that were joined have a byte-order mark each
+                body = _parse(line)
+                self._unconfirmed.append(self._line)
+                yield body
+
+    def _confirm(self, receipts: list[Receipt]) -> None:
+        for _ in receipts:
+            self._last_sent = self._unconfirmed.popleft()
+        self._sent += len(receipts)
+        position = self._source.tell() if self._size else 0
+        self._bar.update(self._task, description=f"{self._sent:,} sent", completed=position)
+
+    def _so_far(self) -> str:
+        return f"sent {output.counted(self._sent, 'message')}" + f", up to line {self._last_sent}" * bool(self._sent)

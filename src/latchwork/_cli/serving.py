@@ -1,0 +1,104 @@
+"""Serving an application's handlers and jobs, listing who does, and serving the dashboard."""
+
+import asyncio
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Annotated
+
+import typer
+
+from latchwork import AsyncClient, Client
+from latchwork._cli import output
+from latchwork._cli.arguments import Grace, Port, one_of
+from latchwork._cli.command import ApplicationError, Options
+
+
+def run(
+    options: Options,
+    target: Annotated[str, typer.Argument(metavar="MODULE:ATTR", help="A Client or AsyncClient, such as shop:lw.")],
+    queue: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Serve only this queue; repeatable.")] = None,
+    cron: Annotated[bool, typer.Option(help="Serve the jobs.")] = True,
+    grace: Grace = 25,
+    log_level: Annotated[
+        str,
+        typer.Option(
+            metavar="LEVEL", parser=one_of("debug", "info", "warning", "error"), help="debug, info, warning or error."
+        ),
+    ] = "info",
+) -> None:
+    """Serve an application's handlers and jobs."""
+    if options.replicas is not None or options.allow_eviction:
+        raise ValueError("the application makes its own client, so set replicas= and allow_eviction= there")
+    if options.url is not None:
+        os.environ["LATCHWORK_URL"] = options.url
+    client = _load(target)
+    if options.namespace not in (None, client.namespace):
+        raise ValueError(f'{target} has the namespace "{client.namespace}", which --namespace cannot change')
+    output.start_logging(log_level)
+    asyncio.run(_serve(client.aio if isinstance(client, Client) else client, options, queue, cron, grace))
+
+
+async def _serve(client: AsyncClient, options: Options, queues: list[str] | None, cron: bool, grace: float) -> None:
+    if options.url is not None:
+        async with options.client().aio as named:
+            ours, theirs = [{server.address for server in await one.servers()} for one in (named, client)]
+        if ours != theirs:
+            raise ValueError(f"the application names its own server, {min(theirs)}, which --url cannot change")
+    await client.run(queues=queues, cron=cron, grace=grace)
+
+
+def _load(target: str) -> Client | AsyncClient:
+    name, _, attribute = target.strip().partition(":")
+    name = name.removeprefix("./").removesuffix(".py").replace("/", ".")
+    if not all(name.split(".")) or not attribute:
+        raise ValueError(f'"{target}" must name a module and the client in it, as in shop:lw')
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ValueError(f'there is no module "{name}" in {os.getcwd()}, nor among the installed ones') from None
+        raise ApplicationError(f'importing "{name}" failed') from error
+    try:
+        client = attrgetter(attribute)(module)
+    except AttributeError:
+        clients = [key for key, value in vars(module).items() if isinstance(value, (Client, AsyncClient))]
+        hint = f"; did you mean {name}:{clients[0]}?" if clients else ""
+        raise ValueError(f'the module "{name}" has no attribute "{attribute}"{hint}') from None
+    if not isinstance(client, (Client, AsyncClient)):
+        raise ValueError(f"{target} is a {type(client).__name__}, not a latchwork.Client or AsyncClient")
+    return client
+
+
+def workers(lw: Client, options: Options) -> None:
+    """List the live workers, and what each serves."""
+    found = lw.workers()
+    if options.json:
+        output.json_array(found)
+        return
+    rows = (
+        [one.host, str(one.pid), output.span(output.age(one.since)), ", ".join(one.queues), ", ".join(one.jobs)]
+        for one in found
+    )
+    output.table(["Host", "Pid", "Up", "Queues", "Jobs"], rows, f'No live workers in the namespace "{lw.namespace}".')
+
+
+def web(
+    lw: Client,
+    port: Port = 8377,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    read_only: Annotated[bool, typer.Option("--read-only", help="Refuse every action.")] = False,
+) -> None:
+    """Serve the dashboard, the JSON API and the metrics."""
+    dashboard()(lw, host=host, port=port, read_only=read_only)
+
+
+def dashboard() -> Callable[..., None]:
+    try:
+        from latchwork.web import serve
+    except ImportError as error:
+        raise ValueError(str(error)) from None
+    return serve
