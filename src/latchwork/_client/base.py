@@ -47,6 +47,10 @@ class BaseClient:
         name_bytes(namespace, "namespace")
         if replicas is not None:
             count(replicas, "replicas", least=0, most=1000)
+        if not isinstance(allow_eviction, bool):
+            raise TypeError(f"allow_eviction must be True or False, not {type(allow_eviction).__name__}")
+        if not isinstance(redis_options, Mapping | None):
+            raise TypeError(f"redis_options must be a mapping, not {type(redis_options).__name__}")
         self._hub = Hub(Settings(url, namespace, replicas, allow_eviction, dict(redis_options or {})))
         self._program = Program()
 

@@ -21,14 +21,24 @@ class Threads:
         self._unfinished = 0
         self._closed = False
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether a job waits for a thread, because none could be started."""
+        return self._unfinished > len(self._threads)
+
     def submit(self, job: Callable[[], object]) -> None:
         with self._mutex:
-            if self._unfinished >= len(self._threads):
-                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                thread.start()
-                self._threads.add(thread)
+            self._make_room()
             self._unfinished += 1
             self._jobs.put(job)
+
+    def submit_or_run(self, job: Callable[[], object]) -> None:
+        """For a job that the caller is going to wait for: if no thread can be started, do it here."""
+        with self._mutex:
+            if self._make_room():
+                self.submit(job)
+                return
+        job()
 
     def close(self, wait: float) -> None:
         """Let each thread end once it is out of work, and give them `wait` seconds for that."""
@@ -40,6 +50,16 @@ class Threads:
         deadline = clock() + wait
         for thread in threads:
             thread.join(max(0, deadline - clock()))
+
+    def _make_room(self) -> bool:
+        while self._unfinished >= len(self._threads):
+            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # the system has no more, or this is an atexit handler on Python 3.12
+                return False
+            self._threads.add(thread)
+        return True
 
     def _serve(self) -> None:
         while True:

@@ -77,7 +77,7 @@ class AsyncRuntime(Caller):
     async def survey(self) -> Layout:
         if self._surveying is None or self._surveying.done():
             self._surveying = Future()
-            self._threads.submit(partial(self._survey_into, self._surveying))
+            self._threads.submit_or_run(partial(self._survey_into, self._surveying))
         done = self.signal()
         surveying = self._surveying
         surveying.add_done_callback(lambda _: done.set())

@@ -10,7 +10,7 @@ from redis.exceptions import AskError, MovedError, NoScriptError
 from latchwork._core.script import Keys, Script
 from latchwork._core.times import clock
 from latchwork._redis.dialer import pack
-from latchwork._redis.faults import Passing, TimedOut, diagnose
+from latchwork._redis.faults import Passing, TimedOut, Unsent, diagnose
 from latchwork._redis.target import Address
 from latchwork._redis.topology.current import Topology
 from latchwork._redis.topology.layout import Layout, Server
@@ -89,7 +89,7 @@ class Caller(ABC):
             except Passing as fault:
                 failures += 1
                 limit = self._topology.patience if patience is None else min(patience, self._topology.patience)
-                timed_out = isinstance(fault, TimedOut)
+                sent, timed_out = sent and not isinstance(fault, Unsent), isinstance(fault, TimedOut)
                 # The first try often just finds that an idle connection was closed, or that a slot has moved.
                 is_routine = failures == 1 and sent and not timed_out
                 is_unsafe = sent and not (script.repeat and (script.repeat_on_timeout or not timed_out))

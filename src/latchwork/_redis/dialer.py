@@ -9,6 +9,7 @@ import redis
 import redis.asyncio
 
 from latchwork._redis.target import Address
+from latchwork.errors import ConfigError
 
 WAIT_MS = 1000
 
@@ -39,7 +40,10 @@ class Dialer:
 
     def _make(self, module: ModuleType, address: Address, timeout: float | None) -> Any:
         options = dict(self._options, protocol=2, socket_timeout=timeout, socket_connect_timeout=self.connect_timeout)
-        if not address.port:
-            return module.UnixDomainSocketConnection(path=address.host, **options)
-        kind = module.SSLConnection if self._tls else module.Connection
-        return kind(host=address.host, port=address.port, **options)
+        try:
+            if not address.port:
+                return module.UnixDomainSocketConnection(path=address.host, **options)
+            kind = module.SSLConnection if self._tls else module.Connection
+            return kind(host=address.host, port=address.port, **options)
+        except (redis.RedisError, TypeError, ValueError) as error:
+            raise ConfigError(f"redis-py does not accept the connection settings: {error}") from None

@@ -27,6 +27,15 @@ class TimedOut(Passing):
     """No reply came, and the request may still be on its way."""
 
 
+class Unsent(Passing):
+    """The time ran out before the request left, so any request is safe to repeat."""
+
+
+def unsent(fault: Exception) -> Exception:
+    """What a fault means for a request that was still waiting for its connection."""
+    return Unsent(*fault.args) if isinstance(fault, TimedOut) else fault
+
+
 def diagnose(error: BaseException, address: Address) -> Passing | LatchworkError:
     if isinstance(error, (Passing, LatchworkError)):
         return error
@@ -56,6 +65,8 @@ def diagnose(error: BaseException, address: Address) -> Passing | LatchworkError
         return ConfigError(f"{address} does not have the URL's database number: {text}")
     if isinstance(error, exceptions.InvalidResponse):
         return ConfigError(f"{address} does not speak the Redis protocol; check the port, and redis:// or rediss://")
+    if isinstance(error, exceptions.DataError):  # its text may quote the value
+        return ConfigError("redis_options has a value of the wrong type")
     return ConfigError(f"{address} refused the request: {text}")
 
 

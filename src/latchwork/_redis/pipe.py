@@ -2,12 +2,12 @@
 
 import asyncio
 import contextvars
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import redis
 
 from latchwork._redis.dialer import Dialer, pack_wait
-from latchwork._redis.faults import REDIS_ERRORS, Passing, TimedOut, check_wait, diagnose
+from latchwork._redis.faults import REDIS_ERRORS, Passing, TimedOut, check_wait, diagnose, unsent
 from latchwork._redis.target import Address
 
 _BATCH = 500
@@ -30,6 +30,7 @@ class Pipe:
         self._address = address
         self._loop = asyncio.get_running_loop()
         self._connection = dialer.asynchronous(address)
+        self._transport: asyncio.WriteTransport | None = None
         self._context = contextvars.Context()
         self._waiting: list[_Request] = []
         self._out: list[tuple[list[_Request], int]] = []
@@ -53,7 +54,8 @@ class Pipe:
         if self._pump is not None and self._pump.cancel():
             await asyncio.wait([self._pump])
         _fail(self._waiting, Passing("the client is closed"))
-        await self._connection.disconnect(nowait=True)
+        await self._disconnect()
+        await asyncio.sleep(0)  # the socket closes at the loop's next turn
 
     def _never_ran(self, pump: object) -> None:
         if pump is self._pump:
@@ -64,8 +66,9 @@ class Pipe:
             self._pump.remove_done_callback(self._never_ran)
         while self._waiting or self._out:
             try:
+                transport = self._transport or await self._connect()
                 while self._waiting and len(self._out) < 2:
-                    await self._write(self._next_batch())
+                    self._write(transport, self._next_batch())
                 if self._out:
                     await self._read(self._out[0])
                     del self._out[0]
@@ -87,8 +90,20 @@ class Pipe:
             fault = Passing(f"the connection to {self._address} was interrupted ({type(error).__name__})")
         while self._out:
             _fail(self._out.pop()[0], fault)
-        # These were never sent, so each is safe to repeat.
-        _fail(self._waiting, Passing(str(fault)) if isinstance(fault, Passing) else fault)
+        _fail(self._waiting, unsent(fault))
+        await self._disconnect()
+
+    async def _connect(self) -> asyncio.WriteTransport:
+        self._allow(self._dialer.connect_timeout)
+        await self._connection.connect()  # type: ignore[no-untyped-call]
+        self._transport = cast(asyncio.StreamWriter, self._connection._writer).transport
+        return self._transport
+
+    async def _disconnect(self) -> None:
+        # redis-py closes politely, which waits for a frozen server to take what is buffered, or to end TLS.
+        transport, self._transport = self._transport, None
+        if transport and not transport.is_closing():
+            transport.abort()
         await self._connection.disconnect(nowait=True)
 
     def _next_batch(self) -> list[_Request]:
@@ -105,18 +120,15 @@ class Pipe:
         del self._waiting[:taken]
         return batch
 
-    async def _write(self, batch: list[_Request]) -> None:
+    def _write(self, transport: asyncio.WriteTransport, batch: list[_Request]) -> None:
         if not batch:
             return
         commands, _, needs, _ = zip(*batch, strict=True)
         replicas = max(needs)
         self._out.append((batch, replicas))
-        if not self._connection.is_connected:
-            self._allow(self._dialer.connect_timeout)
-            await self._connection.connect()  # type: ignore[no-untyped-call]
         self._allow(self._dialer.timeout)
         packed = b"".join(commands)
-        await self._connection.send_packed_command(packed + pack_wait(replicas) if replicas else packed, False)
+        transport.write(packed + pack_wait(replicas) if replicas else packed)  # two batches bound its buffer
 
     async def _read(self, sent: tuple[list[_Request], int]) -> None:
         batch, waits = sent
@@ -136,7 +148,7 @@ class Pipe:
 
     async def _reply(self) -> Any:
         try:
-            return await self._connection.read_response()
+            return await self._connection.read_response(disconnect_on_error=False)
         except redis.ResponseError as error:
             return error.with_traceback(None)
 

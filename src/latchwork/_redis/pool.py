@@ -8,7 +8,7 @@ from typing import Any
 import redis
 
 from latchwork._redis.dialer import Dialer, pack
-from latchwork._redis.faults import REDIS_ERRORS, diagnose
+from latchwork._redis.faults import REDIS_ERRORS, diagnose, unsent
 from latchwork._redis.target import Address
 
 
@@ -94,5 +94,7 @@ class Pool:
             connection._sock.settimeout(self._dialer.timeout)  # type: ignore[attr-defined]
         except REDIS_ERRORS as error:
             server.drop(connection)
-            raise diagnose(error, address) from None
-        return connection
+            fault = unsent(diagnose(error, address))
+        else:
+            return connection
+        raise fault  # out here, with no context: a server that does not know AUTH quotes the password

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import os
 import socket
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -88,9 +87,8 @@ class Session:
         self._topology.close()
         for loop, runtime in list(self._loops.items()):
             runtime.closed = True
-            if loop.is_running():
-                with suppress(RuntimeError):  # it has just been closed, and its connections with it
-                    loop.call_soon_threadsafe(runtime.disconnect_soon)
+            with suppress(RuntimeError):  # it has been closed, and its connections with it
+                loop.call_soon_threadsafe(runtime.disconnect_soon)
         self.threads.close(wait=2)
         self._pool.close()
 
@@ -134,7 +132,8 @@ class Hub:
             try:
                 session.close()
             finally:
-                self._sessions.pop(pid, None)
+                if self._sessions.get(pid) is session:  # after another thread's close, a new one may be in use
+                    self._sessions.pop(pid, None)
 
     async def aclose(self) -> None:
         if session := self._sessions.get(os.getpid()):
@@ -147,8 +146,9 @@ class Hub:
                 finally:
                     closed.set()
 
-            closer = threading.Thread(target=close, name="latchwork")
-            closer.start()
+            closer = Threads("latchwork")  # not the session's own, which closing waits for
+            closer.submit_or_run(close)
+            closer.close(wait=0)  # its thread ends with the job, even if we are cancelled
             await closed.wait(None)
-            closer.join()
+            closer.close(wait=2)
             await runtime.disconnect()

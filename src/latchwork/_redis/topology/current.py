@@ -37,6 +37,8 @@ class Topology:
 
     @property
     def patience(self) -> float:
+        if self._sentinels and self._sentinels.has_answered:
+            return _PATIENCE["sentinel"]
         # A server that was never reached is more likely mistyped than failing over.
         return _PATIENCE[self.latest.kind] if self.latest else 0
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
 import redis
 
 from latchwork._core.threads import Threads
-from latchwork._redis.faults import Passing, diagnose
+from latchwork._redis.faults import Passing, check_wait, diagnose
 from latchwork._redis.pool import Pool
 from latchwork._redis.target import Address
 from latchwork._redis.topology.layout import Server
@@ -26,6 +27,7 @@ class Inspector:
     threads: Threads
     replicas: int | None
     allow_eviction: bool
+    _can_wait: set[Address] = field(default_factory=set, init=False)
 
     def info(self, address: Address, timeout: float) -> Info:
         (reply,) = self.pool.ask(address, [["INFO"]], timeout)
@@ -49,10 +51,12 @@ class Inspector:
         if info.get("role") == "slave":
             raise Passing(f"{address} is a replica, and latchwork needs the primary")
         # WAIT cannot tell who answered, so a replica that would never be promoted must be counted too.
-        replicas = max(promotable, len(linked(info, "online") - set(down)))
+        replicas = max(promotable, len(_online(info) - set(down))) if self.replicas is None else self.replicas
+        if replicas and info and address not in self._can_wait:
+            self._try_wait(address)
         policy = info.get("maxmemory_policy", "noeviction")
         evicts = policy != "noeviction" and info.get("maxmemory") != "0" and not self.allow_eviction
-        return Server(address, replicas if self.replicas is None else self.replicas, info, policy if evicts else "")
+        return Server(address, replicas, info, policy if evicts else "")
 
     def each(self, ask: Callable[[Address], _T], addresses: Iterable[Address]) -> dict[Address, _T | Exception]:
         """Ask several servers at once, so that those which are out of reach cost one timeout together."""
@@ -65,18 +69,25 @@ class Inspector:
 
         futures: dict[Address, Future[_T | Exception]] = {address: Future() for address in addresses}
         for address, future in futures.items():
-            self.threads.submit(partial(answer, address, future))
+            self.threads.submit_or_run(partial(answer, address, future))
         return {address: future.result() for address, future in futures.items()}
 
+    def _try_wait(self, address: Address) -> None:
+        """Refuse a server that has no WAIT before anything is written, so that the refusal leaves nothing behind."""
+        with suppress(Passing):
+            if fault := check_wait(self.pool.ask(address, [["WAIT", "0", "1"]], 1)[0], 0, address):
+                raise fault
+            self._can_wait.add(address)
 
-def linked(info: Info, state: str | None = None) -> set[Address]:
-    """The replicas that are connected to a primary, in the given state or in any."""
+
+def _online(info: Info) -> set[Address]:
+    """The replicas that are connected to a primary, and past their first sync."""
     replicas = [
         dict(pair.partition("=")[::2] for pair in value.split(","))
         for key, value in info.items()
         if key.startswith("slave") and key[5:].isdigit()
     ]
-    return {Address(one["ip"], int(one["port"])) for one in replicas if state in (None, one["state"])}
+    return {Address(one["ip"], int(one["port"])) for one in replicas if one["state"] == "online"}
 
 
 def fields(reply: list[Any]) -> dict[str, Any]:

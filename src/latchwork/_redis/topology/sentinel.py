@@ -44,9 +44,11 @@ class SentinelSurvey:
         self._service = service
         self._inspector = inspector
         self._epoch = 0
+        self.has_answered = False
 
     def __call__(self) -> Layout:
         views = self._views()
+        self.has_answered = True
         newest = max(views, key=lambda view: view.epoch)
         majority = (max(len(view.peers) for view in views) + 1) // 2 + 1
         if newest.epoch < self._epoch and len(views) < majority:
