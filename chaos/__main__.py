@@ -1,0 +1,78 @@
+"""Runs the topologies side by side, each in a process of its own, and prints what they found."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from chaos.controls import CONTROLS, control
+from chaos.history import now
+from chaos.run import TOPOLOGIES, Plan, conduct
+from tests.support.processes import Child
+
+_SPARE_SECONDS = 600  # for a run in which every wait for recovery is in vain
+
+
+def positive(text):
+    if not 0 < (number := float(text)) < float("inf"):
+        raise ValueError
+    return number
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m chaos", description="Test latchwork under faults.")
+    option = parser.add_argument
+    option("--topology", nargs="+", choices=list(TOPOLOGIES), default=list(TOPOLOGIES), help="by default all")
+    option("--seconds", type=positive, default=Plan.seconds, help="for how long faults strike (%(default)s)")
+    option("--rate", type=positive, default=Plan.rate, help="operations per second and topology (%(default)s)")
+    option("--seed", type=int, default=Plan.seed, help="decides the faults and the workload (%(default)s)")
+    option("--control", choices=list(CONTROLS), help="instead, run unsafe locks, which the checker must catch")
+    option("--keep", action="store_true", help="keep the history and logs even if nothing is wrong")
+    options = parser.parse_args()
+
+    folder, began = Path(tempfile.mkdtemp(prefix="latchwork-chaos-")), now()
+    print(f"Seed {options.seed}. The history and logs go to {folder}", flush=True)
+    plans = {name: Plan(name, folder / name, options.seed, options.seconds, options.rate) for name in options.topology}
+    if options.control:
+        verdicts = {options.control: control(options.control, Plan("sentinel", folder / "sentinel"))}
+    else:
+        with ExitStack() as cleanup:
+            runs = {name: cleanup.enter_context(Child(conduct, plan)) for name, plan in plans.items()}
+            deadline = began + options.seconds + _SPARE_SECONDS
+            verdicts = {name: run.result(deadline - now()) for name, run in runs.items()}
+
+    summarise(verdicts)
+    violations = sum(verdict.violations.total() for verdict in verdicts.values())
+    print(f"Violations: {violations:,}, in {now() - began:.0f} s with seed {options.seed}.")
+    if not violations and not options.keep:
+        shutil.rmtree(folder)
+    return int(violations > 0)
+
+
+def summarise(verdicts):
+    table = Table()
+    table.add_column()
+    for name in [*verdicts, "all"]:
+        table.add_column(name, justify="right")
+    for section in ("faults", "operations", "setbacks", "violations"):
+        columns = [getattr(verdict, section) for verdict in verdicts.values()]
+        columns.append(sum(columns, Counter()))
+        table.add_row(section.capitalize(), *(f"{column.total():,}" for column in columns), style="bold")
+        for kind in sorted(columns[-1]):
+            table.add_row(f"  {kind}", *(f"{column[kind]:,}" for column in columns))
+        table.add_section()
+    Console().print(table)
+    for name, verdict in verdicts.items():
+        for rule, examples in verdict.examples.items():
+            for example in examples:
+                print(f"{name}, {rule}: {example}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

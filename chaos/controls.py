@@ -1,0 +1,81 @@
+"""Shows that the checker can fail: a scripted failover under Sentinel, with locks that do not wait for replicas.
+
+Replication is cut, a client takes a lock and keeps it, the primary is killed, and another client takes the same lock.
+With `replicas=0` a message is sent meanwhile too. Each step waits for the evidence of the last, so the outcome
+owes nothing to luck.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from urllib.parse import urlsplit
+
+import redis
+
+from chaos import faults, history
+from chaos.history import now
+from chaos.run import conduct
+from tests.support.servers import SentinelGroup
+from tests.support.waiting import eventually
+
+_TTL = 600  # neither expiry nor renewal plays a part
+
+
+class RedisPyLock:
+    """redis-py's `Lock` as a lease, read as kindly as can be: held only within its timeout. It has no token."""
+
+    token = None
+
+    def __init__(self, lw, url):
+        sentinels = [(host, int(port)) for host, port in (one.split(":") for one in urlsplit(url).netloc.split(","))]
+        self._sentinel = redis.Sentinel(sentinels)
+        self._lock = self._sentinel.master_for(SentinelGroup.service).lock("witness", timeout=_TTL)
+
+    def try_acquire(self):
+        self._deadline = now() + _TTL
+        with suppress(redis.RedisError):
+            return self._lock.acquire(blocking=False) and self
+
+    @property
+    def held(self):
+        return now() < self._deadline
+
+    def release(self):
+        with suppress(redis.RedisError):
+            self._lock.release()
+
+
+def _latchwork_lock(lw, url):
+    return lw.lock("witness", ttl=_TTL)
+
+
+CONTROLS = {"redis-py": (RedisPyLock, None), "replicas-0": (_latchwork_lock, 0)}
+
+
+def control(name, plan):
+    make_lock, replicas = CONTROLS[name]
+    return conduct(replace(plan, topology="sentinel", replicas=replicas), partial(_lose_writes, make_lock))
+
+
+def _lose_writes(make_lock, run):
+    first, second = run.clients[0], run.clients[2]
+    primary = run.servers.primary()
+
+    def has_held(client, after):
+        looks = (event for event in history.read(run.plan.folder) if event["subject"] == "witness")
+        return any(look["who"] == client.who and (look.get("until") or 0) > after for look in looks)
+
+    began = now()
+    with faults.replication_cut(faults.replicas_of(run.servers, primary)):
+        first.child.tell(("witness", make_lock))
+        eventually(lambda: has_held(first, began), interval=0.05)
+        if run.plan.replicas == 0:
+            first.child.tell("send for later")
+            first.child.expect("sent")
+        primary.kill()
+    run.servers.wait_replaced(primary)
+    run.note_fault("kill primary ahead of replica", "servers", began)
+    second.child.tell(("witness", make_lock))
+    eventually(lambda: has_held(second, began), 60, interval=0.05)
+    eventually(partial(has_held, first, now()), interval=0.05)
+    run.drain()

@@ -1,0 +1,31 @@
+"""What the servers still hold when every client has gone. Nothing may be left that grows with use."""
+
+import re
+
+# The most entries that an idle key has: its format, counters and placeholder, and the receipt of our own request.
+_IDLE = {
+    r"\{lock:\d+\}": 2,
+    r"\{lock:\d+\}:order": 1,
+    r"\{queue:\w+\}": 5,
+    r"\{queue:\w+\}:(records|index)": 1,
+    r"\{shared\}:queues": 10,
+    r"\{shared\}:workers": 30,  # the last few to be killed, whom the next to start clears away
+    r"\{shared\}:jobs": 1000,  # a hundred outcomes for each job
+    r"\{shared\}:jobs:index": 20,
+}
+
+
+def leftovers(lw, servers):
+    """Use each lock bucket and queue once, as that is what sweeps them. Then describe each key that is too large."""
+    found = {status.name: f"still in use: {status}" for status in lw.locks()}
+    for queue in lw.queues():
+        queue.cancel("no such message")
+    for node in servers.primaries():
+        for key in node.redis.scan_iter(count=1000):
+            name, kind = key.decode(errors="replace"), node.redis.type(key).decode()
+            most = next((most for form, most in _IDLE.items() if re.fullmatch(f"{lw.namespace}:{form}", name)), 0)
+            if kind not in ("hash", "zset"):
+                found[name] = f"a {kind}"
+            elif len(entries := node.redis.hkeys(key) if kind == "hash" else node.redis.zrange(key, 0, -1)) > most:
+                found[name] = f"{len(entries)} entries, such as {entries[-6:]}"
+    return found

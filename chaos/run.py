@@ -1,0 +1,184 @@
+"""One topology's run: start, faults, recovery, draining, and the verdict."""
+
+import random
+import shutil
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import latchwork
+from chaos import faults, history
+from chaos.checker import check
+from chaos.clients import Client
+from chaos.history import Recorder, now
+from chaos.leftovers import leftovers
+from chaos.workload import ACTIVITIES, NAMESPACE, SERVICES
+from tests.support.servers import Cluster, SentinelGroup, Server
+from tests.support.waiting import eventually
+
+TOPOLOGIES = {
+    "single": partial(Server, persistent=True),
+    "sentinel": partial(SentinelGroup, replicas=2),
+    "cluster": Cluster,
+}
+_CLIENTS = 4
+_PATIENCE = 60
+_PROGRESS_EVERY = 15
+
+
+@dataclass(frozen=True)
+class Plan:
+    topology: str
+    folder: Path
+    seed: int = 1
+    seconds: float = 20
+    rate: float = 150
+    """Operations per second that the clients aim for together."""
+    replicas: int | None = None
+
+
+def conduct(plan, scenario=None):
+    """Run the seeded schedule, or another scenario, and return the verdict. The history stays in the plan's folder."""
+    plan.folder.mkdir(parents=True)
+    with ExitStack() as cleanup:
+        run = Run(plan, cleanup)
+        with run.guarded("run broke off"):
+            (scenario or _seeded)(run)
+    return check(history.read(plan.folder))
+
+
+def _seeded(run):
+    run.strike()
+    run.recover()
+    run.drain()
+    run.look_for_leftovers()
+
+
+class Run:
+    def __init__(self, plan, cleanup):
+        self.plan = plan
+        self.record = cleanup.enter_context(closing(Recorder(plan.folder, "run")))
+        self.servers = cleanup.enter_context(TOPOLOGIES[plan.topology]())
+        cleanup.callback(self._keep_server_logs)
+        self.lw = cleanup.enter_context(latchwork.Client(self.servers.url, namespace=NAMESPACE))
+        role = {"seed": plan.seed, "replicas": plan.replicas, "rate": plan.rate / _CLIENTS, "folder": plan.folder}
+        role["epoch"] = _epoch()
+        self.clients = [cleanup.enter_context(closing(Client(n, self.servers, **role))) for n in range(_CLIENTS)]
+        for client in self.clients:
+            client.child.expect("ready", _PATIENCE)
+        self._over = threading.Event()
+        self._struck = []
+
+    def say(self, news):
+        print(f"{self.plan.topology:>8}: {news}", flush=True)
+
+    @contextmanager
+    def guarded(self, kind, subject=""):
+        """Put a failure of the block on record, where it fails the run, and go on."""
+        try:
+            yield
+        except Exception:
+            self.record("wrong", kind, subject or self.plan.topology, evidence=traceback.format_exc(-3))
+
+    def strike(self):
+        """Let the faults strike for the planned time, and wait for the last ones to heal."""
+        began = now()
+        with ThreadPoolExecutor(_CLIENTS + 1) as threads:
+            threads.submit(self._strike_servers)
+            for client in self.clients:
+                threads.submit(self._strike_client, client)
+            try:
+                while (left := began + self.plan.seconds - now()) > 0:
+                    time.sleep(min(left, _PROGRESS_EVERY))
+                    size = sum(path.stat().st_size for path in self.plan.folder.glob("*.jsonl"))
+                    self.say(f"{now() - began:.0f} s, {len(self._struck)} faults, {size / 1e6:.1f} MB of history")
+            finally:
+                self._over.set()
+
+    def _schedule(self, kinds, name, pauses):
+        """Each fault has random numbers of its own, so what one draws does not change the next."""
+        rng = random.Random(f"{self.plan.seed} {self.plan.topology} {name}")
+        for kind in faults.schedule(kinds, rng):
+            if self._over.wait(rng.uniform(*pauses)):
+                return
+            yield kind, partial(kinds[kind], rng=random.Random(rng.random()))
+
+    def _strike_client(self, client):
+        with self.guarded("run broke off", client.own):
+            for kind, fault in self._schedule(faults.CLIENT_FAULTS, client.own, (1, 7)):
+                assert client.child.process.poll() is None, f"it ended: {client.child.values('raised')}"
+                who, began = client.who, now()
+                if fault(client) is not False:
+                    self.note_fault(kind, who, began)
+
+    def _strike_servers(self):
+        with self.guarded("run broke off", "servers"):
+            for kind, fault in self._schedule(faults.SERVER_FAULTS[type(self.servers)], "servers", (2, 5)):
+                self.servers.wait_healthy()
+                began = now()
+                if fault(self.servers) is not False:
+                    self.note_fault(kind, "servers", began)
+                self.servers.wait_healthy()
+
+    def note_fault(self, kind, target, began):
+        self._struck.append(kind)
+        self.record("fault", kind, target, at=began, until=now(), silences=kind not in faults.BRIEF)
+
+    def recover(self):
+        """Give each process time to succeed again at everything. The checker finds those that did not."""
+        self.say("the faults are over; waiting for the clients to recover")
+        for client in self.clients:
+            self.record("recovery", "calm", client.who, activities=[*ACTIVITIES, *SERVICES])
+            client.child.tell("calm")
+        deadline = now() + _PATIENCE
+        for client in self.clients:
+            with suppress(AssertionError):
+                client.child.expect("recovered", deadline - now())
+
+    def drain(self):
+        """Stop sending, let the workers finish, note the dead messages, and end the clients."""
+        self._order("stop", "stopped")
+        queues = self.lw.queues()
+
+        def backlog():
+            return {queue.name: stats for queue in queues if (stats := queue.stats()).pending or stats.running}
+
+        self._await_none("no recovery", backlog)
+        for queue in queues:
+            for message in queue.messages("dead"):
+                self.record("message", "dead", message.id)
+            queue.purge("dead")
+        self._order("exit", "returned")
+
+    def look_for_leftovers(self):
+        self.say("drained; waiting for the last receipts to be swept")
+        self._await_none("leftover key", partial(leftovers, self.lw, self.servers))
+
+    def _order(self, order, answer):
+        for client in self.clients:
+            client.child.tell(order)
+        deadline = now() + _PATIENCE
+        for client in self.clients:
+            with self.guarded("no recovery", client.who):
+                client.child.expect(answer, deadline - now())
+
+    def _await_none(self, kind, find):
+        try:
+            eventually(lambda: not find(), _PATIENCE, interval=0.5, ignoring=latchwork.Unavailable)
+        except AssertionError:
+            for subject, evidence in find().items():
+                self.record("wrong", kind, subject, evidence=str(evidence))
+
+    def _keep_server_logs(self):
+        for server in [*self.servers.nodes, *getattr(self.servers, "sentinels", [])]:
+            shutil.copy(server.folder / "log", self.plan.folder / f"server-{server.port}.log")
+
+
+def _epoch():
+    """The wall clock less the monotonic one. A pause between the two readings only makes it smaller."""
+    return max(time.time() - now() for _ in range(10))

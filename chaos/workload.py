@@ -1,0 +1,256 @@
+"""A client process. It locks, sends, cancels, handles and ticks through the public API, and records what it sees.
+
+Each activity is written once, as a coroutine. With the sync client it has a thread and a loop to itself.
+"""
+
+import asyncio
+import inspect
+import itertools
+import logging
+import random
+import socket
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import latchwork
+from chaos.checker import CLAIM_LEASE
+from chaos.history import Recorder, now
+from tests.support.processes import listen, report
+
+NAMESPACE = "chaos"
+SHARED_QUEUES = ["red", "green", "blue"]
+ACTIVITIES = ["mutex", "many mutexes", "readers and writers", "semaphore", "long hold", "send 1", "send 2"]
+SERVICES = ["handle", "tick"]
+_LOOK_EVERY = 0.05
+_TTL = 2
+
+
+@dataclass(frozen=True)
+class Role:
+    who: str
+    own: str
+    """The name of a queue and a job that no other live process serves, so its own worker's recovery shows."""
+    is_async: bool
+    url: str
+    routes: dict
+    """For each server's port, that of the proxy before it."""
+    replicas: int | None
+    rate: float
+    seed: str
+    folder: Path
+    epoch: float
+    """The true wall clock, less the monotonic one."""
+
+
+async def main(role):
+    _route(role.routes)
+    await Workload(role).obey()
+
+
+def _route(routes):
+    """Translate addresses as a NAT would, so that even those that Sentinel or Cluster announce lead to a proxy."""
+    connect = socket.socket.connect
+    socket.socket.connect = lambda self, address: connect(self, (address[0], routes[address[1]]))
+
+
+async def _result(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+class _Tracebacks(logging.Handler):
+    """A worker survives its own bugs, and only its log tells of them."""
+
+    def __init__(self, record):
+        super().__init__()
+        self._record = record
+
+    def emit(self, record):
+        if record.exc_info:
+            self._record("wrong", "unexpected error", self._record.who, evidence=self.format(record))
+
+
+class Workload:
+    def __init__(self, role):
+        self.role = role
+        self.record = Recorder(role.folder, role.who)
+        log = logging.FileHandler(role.folder / f"{role.who}.log")
+        log.addFilter(lambda record: setattr(record, "at", now()) or True)
+        log.setFormatter(logging.Formatter("%(at).4f %(message)s"))
+        logging.basicConfig(handlers=[log, _Tracebacks(self.record)])
+        kind = latchwork.AsyncClient if role.is_async else latchwork.Client
+        self.lw = kind(role.url, namespace=NAMESPACE, replicas=role.replicas)
+        self.queues = [self.lw.queue(name) for name in [*SHARED_QUEUES, role.own]]
+        self.serials = itertools.count()
+        self.awaited = set()
+        self.is_stopping = False
+
+    async def obey(self):
+        async with AsyncExitStack() as stack:
+            await self._start_worker(stack)
+            steps = [self._mutex, self._many_mutexes, self._read_or_write, self._semaphore, self._long_hold]
+            steps += [self._send, self._send]
+            lanes = [self._start(partial(self._repeat, *lane)) for lane in zip(ACTIVITIES, steps, strict=True)]
+            report("ready")
+            while True:
+                match await asyncio.to_thread(listen):
+                    case "skew", seconds:
+                        import time_machine  # here, because it is slow to import
+
+                        time_machine.travel(self.role.epoch + now() + seconds).start()
+                        report("skewed", time.time() - self.role.epoch - now())
+                    case "witness", make_lock:
+                        lanes.append(self._start(partial(self._witness, make_lock)))
+                    case "send for later":
+                        await self._post(self.queues[0], 30, "succeed")
+                        report("sent")
+                    case "calm":
+                        self.awaited = {*ACTIVITIES, *SERVICES}
+                    case "stop":
+                        self.is_stopping = True
+                        await asyncio.gather(*lanes)
+                        report("stopped")
+                    case "exit":
+                        return
+
+    def _start(self, lane):
+        if self.role.is_async:
+            return asyncio.create_task(lane())
+        return asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(1), lambda: asyncio.run(lane()))
+
+    def _succeeded(self, activity):
+        with suppress(KeyError):
+            self.awaited.remove(activity)
+            self.record("recovery", "recovered", self.role.who, activity=activity)
+            if not self.awaited:
+                report("recovered")
+
+    async def _repeat(self, activity, step):
+        rng = random.Random(f"{self.role.seed} {activity}")
+        # A step is two operations or so, and the long holds are too few to count.
+        interval = 2 * (len(ACTIVITIES) - 1) / self.role.rate
+        next_at = now()
+        while not self.is_stopping:
+            try:
+                if await step(rng):
+                    self._succeeded(activity)
+            except (latchwork.Unavailable, latchwork.LeaseLost, latchwork.LockTimeout, TimeoutError) as error:
+                self.record("setback", type(error).__name__, activity)
+            except Exception:
+                self.record("wrong", "unexpected error", self.role.who, evidence=traceback.format_exc())
+            next_at = max(next_at + interval, now() - 20)  # time that a fault took is made up for
+            await asyncio.sleep(max(interval / 4, next_at - now()))
+
+    def _mutex(self, rng):
+        return self._lock(rng, f"mutex {rng.randrange(2)}")
+
+    def _many_mutexes(self, rng):
+        return self._lock(rng, f"one of many {rng.randrange(200)}")
+
+    def _read_or_write(self, rng):
+        return self._lock(rng, f"book {rng.randrange(2)}", shared=rng.random() < 0.7)
+
+    def _semaphore(self, rng):
+        return self._lock(rng, "semaphore", limit=2)
+
+    def _long_hold(self, rng):
+        """Faults find it held. A short lease is then lost, and a long one must be renewed on the next primary."""
+        return self._lock(rng, f"long {rng.randrange(2)}", ttl=rng.choice([1, 1, 8]), seconds=rng.uniform(0.1, 4))
+
+    async def _lock(self, rng, name, *, limit=1, shared=False, ttl=_TTL, seconds=None):
+        options = {"ttl": ttl, "wait": rng.choice([0, 0.05, 1, 5, None])}
+        lock = self.lw.semaphore(name, limit, **options) if limit > 1 else self.lw.lock(name, shared=shared, **options)
+        patience = rng.uniform(0, 0.005) if self.role.is_async and rng.random() < 0.05 else None
+        asked = now()
+        async with asyncio.timeout(patience):  # cancels some acquires half way
+            lease = await _result(lock.acquire())
+        await self._hold(lease, name, asked, seconds or rng.uniform(0.001, 0.005), limit, shared)
+        return True
+
+    async def _witness(self, make_lock):
+        """Take a lock for the controls, and keep it to the end."""
+        while not self.is_stopping:
+            with suppress(latchwork.LatchworkError):
+                asked = now()
+                if lease := await _result(make_lock(self.lw, self.role.url).try_acquire()):
+                    await self._hold(lease, "witness", asked, float("inf"), 1, False)
+            await asyncio.sleep(_LOOK_EVERY)
+
+    async def _hold(self, lease, name, asked, seconds, limit, shared):
+        # `held` never turns true again. So a time read before a true look lies within the lease, however late we are.
+        since, kind = now(), "acquire"
+        terms = {"at": since, "asked": asked, "token": lease.token, "limit": limit, "shared": shared}
+        while True:
+            await asyncio.sleep(min(seconds, _LOOK_EVERY))
+            until = now()
+            is_held = lease.held
+            self.record("lock", kind, name, until=until if is_held else None, **terms)
+            kind = "look"
+            if not is_held or until >= since + seconds or self.is_stopping:
+                break
+        await _result(lease.release())
+        self.record("release", "release", name)
+
+    async def _send(self, rng):
+        queue, delay = rng.choice(self.queues), rng.choice([0, 0, 0.02, rng.uniform(0, 3)])
+        (fate,) = rng.choices(["succeed", "fail once", "reject", "linger"], [94, 3, 1, 2])
+        id = await self._post(queue, delay, fate)
+        if rng.random() < 0.25:
+            self.record("message", "cancelling", id)
+            outcome = await _result(queue.cancel(id))
+            self.record("message", "cancel", id, outcome=outcome.value)
+        return True
+
+    async def _post(self, queue, delay, fate):
+        id = f"{self.role.who}/{next(self.serials)}"
+        await _result(queue.send({"due": now() + delay, "fate": fate}, delay=delay, id=id))
+        self.record("message", "send", id)
+        return id
+
+    async def _start_worker(self, stack):
+        for queue in self.queues:
+            declare = queue.handler(lease=CLAIM_LEASE, backoff=latchwork.Backoff(first=0.05, cap=1))
+            declare(self._runner(partial(self._handle, queue.name)))
+        self.lw.every(0.2, name="often", overlap="allow", missed="all")(self._runner(self._tick))
+        self.lw.every(0.5, name="at most once", at_most_once=True)(self._runner(self._tick))
+        self.lw.cron("* * * * * *", name="each second")(self._runner(self._tick))
+        self.lw.every(1, name=self.role.own)(self._runner(self._tick))
+        enter = stack.enter_async_context if self.role.is_async else stack.enter_context
+        await _result(enter(self.lw))
+        while True:
+            with suppress(latchwork.Unavailable):  # a worker does not start during an outage
+                return await _result(enter(self.lw.running()))
+            await asyncio.sleep(0.2)
+
+    def _runner(self, work):
+        """A handler or job in this process's style. `work` returns how long the run is to last."""
+
+        def plain(item):
+            time.sleep(work(item))
+
+        async def awaited(item):
+            await asyncio.sleep(work(item))
+
+        return awaited if self.role.is_async else plain
+
+    def _handle(self, queue, message):
+        fate = message.body["fate"]
+        done = fate != "reject" and not (fate == "fail once" and message.attempt == 1)
+        self.record("message", "handle", message.id, due=message.body["due"], attempt=message.attempt, done=done)
+        if queue == self.role.own:
+            self._succeeded("handle")
+        if not done:
+            raise latchwork.Reject if fate == "reject" else RuntimeError("meant to fail")
+        return 0.3 if fate == "linger" else 0
+
+    def _tick(self, tick):
+        due = tick.due.timestamp()
+        details = {"due": due - self.role.epoch, "attempt": tick.attempt, "at_most_once": tick.name == "at most once"}
+        self.record("tick", "tick", f"{tick.name} at {due:.3f}", **details)
+        if tick.name == self.role.own:
+            self._succeeded("tick")
+        return 0.3  # long enough for faults to find it running

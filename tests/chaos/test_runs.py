@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from chaos.controls import control
+from chaos.run import TOPOLOGIES, Plan, conduct
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+def test_short_run_keeps_every_promise(topology, tmp_path):
+    verdict = conduct(Plan(topology, tmp_path / "run", seed=1, seconds=10, rate=100))
+    assert not verdict.examples
+    assert verdict.faults.total() >= 4
+    assert verdict.operations.keys() == {"acquire", "release", "send", "cancel", "handle", "tick"}
+
+
+def test_replicas_0_is_caught(tmp_path):
+    verdict = control("replicas-0", Plan("sentinel", tmp_path / "run", rate=50))
+    assert verdict.violations.keys() >= {"two holders", "lost message"}, verdict.examples
+
+
+def test_redis_py_lock_is_caught_and_fails_the_command(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    command = [sys.executable, "-m", "chaos", "--control", "redis-py"]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.returncode == 1
+    assert "two holders: witness" in run.stdout, run.stdout + run.stderr
+    assert "Violations: 1," in run.stdout  # latchwork, at work beside it, kept its promises
