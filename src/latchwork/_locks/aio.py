@@ -5,7 +5,8 @@ from typing import Self, TypeVar
 
 from latchwork._core.times import Duration
 from latchwork._locks import store
-from latchwork._locks.holding import BaseLease, BaseLock
+from latchwork._locks.lease import BaseLease
+from latchwork._locks.lock import BaseLock
 from latchwork._locks.native import Native
 from latchwork._locks.plain import Plain
 
@@ -24,6 +25,7 @@ class AsyncPlainLease(BaseLease):
         return await self._wait_lost(self._grant.session.aio(), timeout)
 
     async def __aenter__(self) -> Self:
+        self.check()
         self._enter_task()
         return self
 
@@ -64,12 +66,15 @@ class _AsyncLock(BaseLock[_L]):
     async def __aenter__(self) -> _L:
         lease = await self.acquire()
         self._blocks.add(lease)
-        return await lease.__aenter__()
+        lease._enter_task()
+        return lease
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await self._close_block().__aexit__(kind, error, traceback)
+        lease = self._ending()
+        self._blocks.remove(lease)
+        await lease.__aexit__(kind, error, traceback)
 
 
 class AsyncLock(_AsyncLock[AsyncLease]):

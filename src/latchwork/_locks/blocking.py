@@ -1,4 +1,4 @@
-"""Locks and leases for threads."""
+"""Locks and leases for threads, where a signal handler can raise between any two calls: hence each `except`."""
 
 from types import TracebackType
 from typing import Self, TypeVar
@@ -6,7 +6,8 @@ from typing import Self, TypeVar
 from latchwork._core.runtime import drive
 from latchwork._core.times import Duration
 from latchwork._locks import store
-from latchwork._locks.holding import BaseLease, BaseLock
+from latchwork._locks.lease import BaseLease
+from latchwork._locks.lock import BaseLock
 from latchwork._locks.native import Native
 from latchwork._locks.plain import Plain
 
@@ -18,20 +19,33 @@ class PlainLease(BaseLease):
 
     def release(self) -> None:
         """Let go, from any thread. Raises `LeaseLost` if the lease had been lost; a second call does nothing."""
-        drive(self._let_go(self._grant.session.blocking))
+        try:
+            drive(self._let_go(self._grant.session.blocking))
+        except BaseException:
+            self._salvage(ends_block=False)
+            raise
 
     def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Wait until the lease is lost. False if `timeout` passed, or the lease was released, first."""
         return drive(self._wait_lost(self._grant.session.blocking, timeout))
 
     def __enter__(self) -> Self:
-        self._enter()
+        try:
+            self.check()
+            self._enter()
+        except BaseException:
+            self._salvage(ends_block=False)
+            raise
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        drive(self._exit(self._grant.session.blocking, error))
+        try:
+            drive(self._exit(self._grant.session.blocking, error))
+        except BaseException:
+            self._salvage()
+            raise
 
 
 class Lease(PlainLease):
@@ -61,13 +75,28 @@ class _Lock(BaseLock[_L]):
 
     def __enter__(self) -> _L:
         lease = self.acquire()
-        self._blocks.add(lease)
-        return lease.__enter__()
+        try:
+            self._blocks.add(lease)
+            lease._enter()
+        except BaseException:
+            self._blocks.discard(lease)
+            lease._salvage()
+            raise
+        return lease
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._close_block().__exit__(kind, error, traceback)
+        lease = None
+        try:
+            lease = self._ending()
+            self._blocks.remove(lease)
+            drive(lease._exit(lease._grant.session.blocking, error))
+        except BaseException:
+            lease = lease or self._ending()
+            self._blocks.discard(lease)
+            lease._salvage()
+            raise
 
 
 class Lock(_Lock[Lease]):

@@ -51,9 +51,9 @@ def locked(
 
 
 class _Namer(string.Formatter):
-    def format_field(self, value: Any, format_spec: str) -> Any:
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
         kind: Any = type(value)
         # Such an object prints as its address, so each process would take a lock of its own.
         if (kind.__format__, kind.__str__, kind.__repr__) == (object.__format__, object.__str__, object.__repr__):
             raise TypeError(f"a {kind.__name__} has no text to name a lock by; use a field of it, as in {{order.id}}")
-        return super().format_field(value, format_spec)
+        return super().convert_field(value, conversion)

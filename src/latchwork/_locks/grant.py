@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from latchwork._core.checks import quoted
 from latchwork._core.renewer import Renewable
@@ -16,10 +15,15 @@ if TYPE_CHECKING:
 log = logging.getLogger("latchwork.locks")
 
 
+class User(Protocol):
+    def _grant_ended(self) -> None:
+        """Called on whichever thread finds that out, perhaps twice. Must not block."""
+
+
 class Grant(Renewable):
     """A lease as the server granted it. Reentrant acquisitions share one."""
 
-    __slots__ = ("ends", "id", "is_over", "listeners", "loss", "mechanism", "session", "since", "token", "users")
+    __slots__ = ("ends", "id", "is_over", "is_returned", "loss", "mechanism", "session", "since", "token", "users")
 
     def __init__(self, session: Session, mechanism: "Mechanism", id: bytes, token: int, sent_at: float) -> None:
         super().__init__(mechanism.renew, mechanism.keys[0], 0)
@@ -29,11 +33,9 @@ class Grant(Renewable):
         self.token = token
         self.since = clock()
         self.ends = sent_at + mechanism.max_hold
-        self.is_over = False
+        self.is_over = self.is_returned = False
         self.loss = ""
-        self.users: set[object] = set()
-        self.listeners: list[Callable[[], object]] = []
-        """Called when the grant is over, on whichever thread finds that out. None may block."""
+        self.users: set[User] = set()
         self.extend(sent_at)
 
     def extend(self, sent_at: float) -> None:
@@ -55,7 +57,7 @@ class Grant(Renewable):
 
     def lose(self, reason: str) -> None:
         if not self.is_over:
-            self.loss = reason
+            self.is_over, self.loss = True, reason
             self.end()
             if not self.session.closed:
                 self.session.threads.submit(self._log_loss)  # a slow log handler must not hold up the renewer
@@ -63,17 +65,9 @@ class Grant(Renewable):
     def end(self) -> None:
         self.is_over = True
         self.session.renewer.remove(self)
-        while self.listeners:
-            try:
-                listener = self.listeners.pop()
-            except IndexError:  # another thread is here too
-                return
-            listener()
-
-    def listen(self, listener: Callable[[], object]) -> None:
-        self.listeners.append(listener)
-        if self.is_over:
-            self.end()
+        if self.users:
+            for user in self.users.copy():
+                user._grant_ended()
 
     def _log_loss(self) -> None:
         name = self.mechanism.name

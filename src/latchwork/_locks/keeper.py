@@ -33,7 +33,7 @@ class Keeper:
                 return None
             raise Unavailable(f"the server's replies take too long for the ttl of {quoted(mechanism.name)}; raise it")
         if not self._session.renewer.add(grant):
-            raise Unavailable(f"the client was closed during the wait for {quoted(mechanism.name)}")
+            raise store.closed(mechanism.name)
         return grant
 
     async def abandon(self, runtime: Runtime, mechanism: Mechanism, id: bytes, cause: BaseException) -> None:

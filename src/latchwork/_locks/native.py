@@ -63,7 +63,7 @@ class Native(Mechanism):
                     return grant
             else:
                 busy = store.refusal(self.encoded, self.limit, reply)
-                if wait == 0:
+                if wait == 0 and busy.is_final:
                     return busy
             return await Wait(session, runtime, self, args, sent_at, wait).sit_out(busy, is_gated)
         except BaseException as error:

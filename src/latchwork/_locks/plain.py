@@ -1,15 +1,19 @@
 """Locking a raw key by the rules of the other programs that lock it."""
 
+import itertools
 import math
 import random
 import weakref
+from binascii import crc_hqx
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from latchwork._core.checks import choice, key_bytes
 from latchwork._core.runtime import Runtime
 from latchwork._core.script import Call, Script
 from latchwork._core.times import Duration, clock
+from latchwork._locks import store
 from latchwork._locks.grant import Grant
 from latchwork._locks.keeper import Keeper
 from latchwork._locks.mechanism import Mechanism
@@ -17,10 +21,13 @@ from latchwork._redis.session import Session
 from latchwork.errors import Unavailable
 from latchwork.interop import jdk_string
 
-_PLAIN = Script(__file__, "plain", expiring=True)
-_UPKEEP = Script(__file__, "plain", upkeep=True)
-_RELEASE = Script(__file__, "plain", repeat=False, upkeep=True)
+_ACQUIRE = Script(__file__, "plain_acquire", expiring=True)
+_CONFIRM = Script(__file__, "plain_confirm", expiring=True)
+_RENEW = Script(__file__, "plain_renew", upkeep=True)
+_RELEASE = Script(__file__, "plain_release", repeat=False, upkeep=True)
+_UNLOCK = Script(__file__, "plain_unlock", upkeep=True)
 
+_SLOTS = 16384
 _POLL = 0.05
 _RIVALS_DONE = 0.02
 _JDK_MAGIC = jdk_string("")[:5]
@@ -35,7 +42,7 @@ class _Valued:
 
 
 class Plain(Mechanism):
-    __slots__ = ("_format", "_is_jdk", "_value")
+    __slots__ = ("_format", "_is_jdk", "_prefix", "_value")
 
     def __init__(
         self,
@@ -51,18 +58,18 @@ class Plain(Mechanism):
         raw = key_bytes(key, "a lock's key")
         super().__init__(ttl, wait, max_hold, on_lost)
         self.name, self.id = key, raw
-        self._format = choice(format, "format", ("owner", "timestamp")).encode()
         self._value = None if value is None else key_bytes(value, "value")
         # A service that serialises its keys the JDK's way can read only such values.
         self._is_jdk = raw.startswith(_JDK_MAGIC)
-        self.keys = (raw,)
-        if self._format == b"timestamp":
+        self._format = b"unique" if value is None else b"given"
+        if choice(format, "format", ("owner", "timestamp")) == "timestamp":
+            self._format = b"timestamp"
             if value is not None:
                 raise ValueError('format="timestamp" takes no value: the value is the time of expiry')
             # A rival's GETSET can shorten our lease to its own, so we must notice soon.
             self.period = min(self.period, 0.25)
-        if self._format == b"timestamp" or value is not None:
-            self.keys += (b"%b:{%b}:plain:%b" % (prefix, _hash_tag(raw), raw),)
+        self._prefix = b"%b:{%b}:" % (prefix, _hash_tag(raw))
+        self.keys = (raw,) if self._format == b"unique" else (raw, self._prefix + b"plain:" + raw)
 
     async def acquire(self, session: Session, runtime: Runtime, wait: float | None) -> Grant | str:
         keeper = session.part(Keeper)
@@ -75,11 +82,11 @@ class Plain(Mechanism):
             while True:
                 sent_at = clock()
                 try:
-                    reply = await runtime.call(*self._call(_PLAIN, b"acquire", id, lifetime), keeper.patience(wait))
+                    reply = await runtime.call(*self._call(_ACQUIRE, id, lifetime), keeper.patience(wait))
                     if reply[0] == b"taken over":
                         await runtime.sleep(_RIVALS_DONE)
                         sent_at = clock()
-                        reply = await runtime.call(*self._call(_PLAIN, b"confirm", id, lifetime))
+                        reply = await runtime.call(*self._call(_CONFIRM, id, lifetime))
                 except Unavailable:
                     if not is_waiting or clock() >= give_up_at or session.closed:
                         raise
@@ -97,7 +104,7 @@ class Plain(Mechanism):
                     # The other programs announce no release, so this lock has to poll.
                     await runtime.sleep(max(0, min(random.uniform(0.2, 1) * _POLL, give_up_at - clock())))
                     if session.closed:
-                        raise Unavailable("the client was closed during the wait for a plain lock")
+                        raise store.closed(self.name)
         except BaseException as error:
             await keeper.abandon(runtime, self, id, error)
             raise
@@ -107,26 +114,34 @@ class Plain(Mechanism):
             raise ValueError("only a plain lock with a value= can be released without its lease; use lease.release()")
         if grant := session.part(_Valued).grants.get((self.keys[0], self._value)):
             grant.end()
-        return bool(await runtime.call(*self._call(_UPKEEP, b"unlock", b"", 0)))
+        return bool(await runtime.call(*self._call(_UNLOCK, session.new_id())))
 
     def renewal(self, grant: Grant, ttl: float) -> Call:
-        return self._call(_UPKEEP, b"renew", grant.id, ttl)
+        return self._call(_RENEW, grant.id, ttl)
 
     def release(self, id: bytes) -> Call:
-        return self._call(_RELEASE, b"release", id, 0)
+        return self._call(_RELEASE, id)
 
-    def _call(self, script: Script, action: bytes, id: bytes, ttl: float) -> Call:
+    def _call(self, script: Script, id: bytes, ttl: float = 0) -> Call:
         if self._format == b"timestamp":
             value = _JDK_TIMESTAMP if self._is_jdk else b""
         else:
             value = self._value or (jdk_string(id.decode()) if self._is_jdk else id)
-        return Call(script, self.keys, (action, self._format, id, value, b"%d" % max(1, math.ceil(ttl * 1000))))
+        keys = self.keys if script in (_RENEW, _CONFIRM) else (*self.keys, self._prefix + b"finished:" + id)
+        return Call(script, keys, (self._format, id, value, b"%d" % max(1, math.ceil(ttl * 1000))))
 
 
 def _hash_tag(key: bytes) -> bytes:
-    """The part of a key that decides its Cluster slot."""
+    """What to put in braces to share a key's Cluster slot."""
     tag, closed, _ = key.partition(b"{")[2].partition(b"}")
-    return tag if tag and closed else key
+    if tag and closed:
+        return tag
+    return _tag_in_slot(crc_hqx(key, 0) % _SLOTS) if b"}" in key else key
+
+
+@cache
+def _tag_in_slot(slot: int) -> bytes:
+    return next(tag for tag in (b"%d" % n for n in itertools.count()) if crc_hqx(tag, 0) % _SLOTS == slot)
 
 
 def _obstacle(expires_in_ms: int) -> str:

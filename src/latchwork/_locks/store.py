@@ -12,13 +12,14 @@ from latchwork._core.checks import quoted
 from latchwork._core.runtime import Runtime
 from latchwork._core.script import Keys, Script
 from latchwork._core.times import MICRO, instant
+from latchwork.errors import Unavailable
 
 ACQUIRE = Script(__file__, "acquire")
 RENEW = Script(__file__, "renew", upkeep=True)
 RELEASE = Script(__file__, "release", repeat=False, upkeep=True)
-_STATUS = Script(__file__, "status", durable=False)
-_NAMES = Script(__file__, "names", durable=False)
-_REVOKE = Script(__file__, "revoke")
+STATUS = Script(__file__, "status", durable=False)
+NAMES = Script(__file__, "names", durable=False)
+REVOKE = Script(__file__, "revoke")
 
 BUCKETS = 128
 RENEWED, GONE, REVOKED, LOOK = b"+-r?"
@@ -76,6 +77,11 @@ class Busy(NamedTuple):
     who: bytes
     held_for: int
 
+    @property
+    def is_final(self) -> bool:
+        """False if the script stopped before it had cleared away all of the dead, so that the lock may be free."""
+        return self.look_in != 0
+
     def __str__(self) -> str:
         ahead = f"{self.ahead} waiter{'s' * (self.ahead != 1)} ahead"
         if not self.holders:
@@ -116,13 +122,19 @@ def refusal(name: bytes, limit: int, reply: list[Any]) -> Busy:
             f"{quoted(name.decode())} is in use with a limit of {reply[1]}, and was asked for with a limit of {limit}; "
             "everyone who uses a name must agree on its limit"
         )
+    if reply[0] == b"abandoned":  # only `close` gives up a request whose caller still waits for the reply
+        raise closed(name.decode())
     return Busy(*reply[1:])
+
+
+def closed(name: str | bytes) -> Unavailable:
+    return Unavailable(f"the client was closed during the wait for {quoted(name)}")
 
 
 async def statuses(runtime: Runtime, keys: Keys, names: Sequence[bytes]) -> list[LockStatus]:
     found: list[LockStatus] = []
     while rest := names[len(found) :]:
-        found += map(_status, rest, await runtime.call(_STATUS, keys, rest))
+        found += map(_status, rest, await runtime.call(STATUS, keys, rest))
     return found
 
 
@@ -131,7 +143,7 @@ async def in_use(runtime: Runtime, prefix: bytes) -> list[LockStatus]:
     for keys in buckets(prefix):
         cursor = None
         while cursor != b"0":
-            cursor, names = await runtime.call(_NAMES, keys, [cursor or b"0"])
+            cursor, names = await runtime.call(NAMES, keys, [cursor or b"0"])
             found.update((one.name, one) for one in await statuses(runtime, keys, names) if one.holding or one.waiting)
     return [found[name] for name in sorted(found)]
 
@@ -139,7 +151,7 @@ async def in_use(runtime: Runtime, prefix: bytes) -> list[LockStatus]:
 async def revoke(runtime: Runtime, keys: Keys, name: bytes, token: int) -> bool:
     reply = [b"more", b""]
     while reply[0] == b"more":
-        reply = await runtime.call(_REVOKE, keys, [name, b"%d" % token, reply[1]])
+        reply = await runtime.call(REVOKE, keys, [name, b"%d" % token, reply[1]])
     return reply[0] == b"revoked"
 
 

@@ -73,7 +73,7 @@ class Wait:
                     stale_grants, pause = stale_grants + 1, 0
                 else:
                     busy = store.refusal(name, mechanism.limit, reply)
-                    if is_last:
+                    if is_last and busy.is_final:
                         return busy
         finally:
             if self._place:
@@ -94,4 +94,4 @@ class Wait:
         if not self._session.closed:
             await self._place.turn.wait(seconds)
         if self._session.closed:
-            raise Unavailable(f"the client was closed during the wait for {quoted(self._mechanism.name)}")
+            raise store.closed(self._mechanism.name)

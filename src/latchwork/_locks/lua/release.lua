@@ -18,9 +18,10 @@ if #ARGV == 2 and first[2] == struct.pack(LOCK, 1, 1, 0, 0) .. ARGV[2] then
 end
 
 --! include bucket
+--! include sweep
 local ABANDONED_FOR = 15000000
 
-local live = 0
+local live, abandoned = 0, 0
 for i = 1, #ARGV, 2 do
   local name, id, stored = ARGV[i], ARGV[i + 1], i == 1 and first or read(i)
   local entry = decode_entry(id, stored[3])
@@ -33,11 +34,17 @@ for i = 1, #ARGV, 2 do
     if entry.deadline > clock and entry.revoked == 0 then
       live = live + 1
     end
-  elseif not entry then
+  end
+  if not entry or entry.kind ~= HOLDER then
     -- An acquire that its caller gave up on may still be on its way, and must then find that it is not wanted.
     local mark = struct.pack(ENTRY, ABANDONED, clock + ABANDONED_FOR, 0, 0, 0, 0, 0)
     redis.call('HSET', state, 'format', FORMAT, 'e' .. id, mark)
-    redis.call('ZADD', order, '0', '')
+    abandoned = abandoned + 1
   end
+end
+if abandoned > 0 then
+  redis.call('ZADD', order, '0', '')
+  -- Marks clear away older marks, or they would pile up behind a lock that is never granted.
+  sweep(redis.call('HRANDFIELD', state, 4 * abandoned, 'WITHVALUES'))
 end
 return live
