@@ -92,7 +92,7 @@ class Job(BaseJob):
     """A job as it was when it was fetched, from `Client.job` or `Client.jobs`."""
 
     def pause(self) -> None:
-        """Issue no more ticks until `resume`."""
+        """Issue no more ticks until `resume`. Runs that are going or waiting go on."""
         drive(self._control(*self._hub.blocking(), "pause"))
 
     def resume(self) -> None:
@@ -112,7 +112,7 @@ class AsyncJob(BaseJob):
     """A job as it was when it was fetched, from `AsyncClient.job` or `AsyncClient.jobs`."""
 
     async def pause(self) -> None:
-        """Issue no more ticks until `resume`."""
+        """Issue no more ticks until `resume`. Runs that are going or waiting go on."""
         await self._control(*self._hub.aio(), "pause")
 
     async def resume(self) -> None:

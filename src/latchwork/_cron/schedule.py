@@ -1,7 +1,10 @@
 """`Schedule`: the instants at which a cron expression fires in a time zone."""
 
+import hashlib
 from datetime import MINYEAR, UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
+
+import msgspec
 
 from latchwork._cron.expression import parse
 from latchwork._cron.zones import SECOND, end_of_jump, find_zone, jump
@@ -82,6 +85,13 @@ class Schedule:
 
     def _meaning(self) -> tuple[object, ...]:
         return self._expression, self._periodic, self.tz
+
+    def _key(self) -> str:
+        """Equal for equal schedules, in any process."""
+        read = self._expression
+        dates = [(month, sorted(shapes.items())) for month, shapes in read.dates.items()]
+        meaning = read.seconds, read.minutes, read.hours, dates, self._periodic, self.tz
+        return hashlib.blake2b(msgspec.msgpack.encode(meaning), digest_size=12).hexdigest()
 
     def __eq__(self, other: object) -> bool:
         return self._meaning() == other._meaning() if isinstance(other, Schedule) else NotImplemented

@@ -39,9 +39,9 @@ class Report(msgspec.Struct, omit_defaults=True):
     crash_limit: int
     is_stopping: bool
     finished: list[Finished]
+    ticks: list[int]
     cursor: int | None = None
     upto: int | None = None
-    ticks: list[int] | None = None
     missed: tuple[int, int] | None = None
 
 

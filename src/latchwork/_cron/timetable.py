@@ -29,24 +29,20 @@ class Timetable(ABC):
     def latest(self, after: int, upto: int) -> int | None:
         """The last tick in (after, upto], found by halving: there may be years of them."""
         found = None
-        probe = after
-        while probe < upto:
-            tick = self.next(probe)
-            if tick is not None and tick <= upto:
-                # Most often there is no second one, so the next probe after the first find is right behind it.
-                probe = tick if found is None else (tick + upto) // 2
-                found = after = tick
-            elif probe == after:
-                break
+        while (first := self.next(after)) is not None and first <= upto:
+            found = after = first
+            middle = (first + upto) // 2
+            if (later := self.next(middle)) is not None and later <= upto:
+                found = after = later
             else:
-                probe, upto = (after + probe) // 2, probe
+                upto = middle
         return found
 
 
 class Calendar(Timetable):
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self.definition = Definition(f"{schedule.expression.upper()} {schedule.tz}", schedule.expression, schedule.tz)
+        self.definition = Definition(schedule._key(), schedule.expression, schedule.tz)
 
     def next(self, after: int) -> int | None:
         firing = self._schedule.next(instant(after))

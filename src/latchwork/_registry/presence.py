@@ -28,6 +28,7 @@ class Presence(Renewable):
         self._prefix = prefix
         self._ttl = _TTL
         self._serving = True
+        self._is_returning = False
 
     async def join(self, runtime: Runtime) -> None:
         await self._announce(runtime, None)
@@ -57,7 +58,9 @@ class Presence(Renewable):
         self.due = sent_at + self._ttl / 3
 
     def _beat(self, ttl: float, *, joining: bool = False) -> Call:
-        return store.beat(self._prefix, self.worker, ttl, serving=self._serving, joining=joining)
+        serving = store.State.RETURNING if self._is_returning else store.State.SERVING
+        state = serving if self._serving else store.State.LEAVING
+        return store.beat(self._prefix, self.worker, ttl, state, joining=joining)
 
     @staticmethod
     def _renew(presences: list["Presence"]) -> None:
@@ -65,8 +68,12 @@ class Presence(Renewable):
             sent_at = clock()
             runtime = self._session.blocking
             (was_alive,) = runtime.pipeline([self._beat(self._ttl)], timeout=1.5)
-            if was_alive:
-                self.due = sent_at + self._ttl / 3
-            elif was_alive is not None and self._session.renewer.has(self):
+            if was_alive is None or not self._session.renewer.has(self):
+                continue
+            if not was_alive:
+                self._is_returning = True  # outlasts an announcement that arrives but is not answered
                 drive(self._announce(runtime, 0))
+            self.due = sent_at + self._ttl / 3
+            if self._is_returning:
+                self._is_returning = False
                 self.on_return()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import IntEnum
 
 import msgspec
 
@@ -14,6 +15,12 @@ _BEAT = Script(__file__, "beat", upkeep=True)
 _WORKERS = Script(__file__, "workers", durable=False)
 _ENLIST = Script(__file__, "enlist")
 _QUEUES = Script(__file__, "queues", durable=False)
+
+
+class State(IntEnum):
+    LEAVING = 0
+    SERVING = 1
+    RETURNING = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +44,8 @@ def _queues_key(prefix: bytes) -> bytes:
     return b"%b:{shared}:queues" % prefix
 
 
-def beat(prefix: bytes, worker: WorkerInfo, ttl: float, *, serving: bool, joining: bool) -> Call:
-    args = [worker.id.encode(), b"%d" % (ttl * MICRO), b"%d" % serving]
+def beat(prefix: bytes, worker: WorkerInfo, ttl: float, state: State, *, joining: bool) -> Call:
+    args = [worker.id.encode(), b"%d" % (ttl * MICRO), b"%d" % state]
     return Call(_BEAT, (workers_key(prefix),), [*args, msgspec.json.encode(worker)] if joining else args)
 
 

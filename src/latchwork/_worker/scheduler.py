@@ -32,7 +32,7 @@ _RIGHT_OF_WAY = MICRO // 4
 class _Job:
     declaration: Declaration
     cursor: int | None = None
-    """None while this process has no tick to wait for, as when a newer definition rules."""
+    """None while this process may issue no tick, as when a newer definition rules."""
     wake_at: int | None = None
     tokens: set[int] = field(default_factory=set)
     """Of the runs that were started here and that the server still lists."""
@@ -133,26 +133,27 @@ class Scheduler(Service):
         for job, standing in zip(jobs, standings, strict=False):
             del self._to_report[job]
             job.finished = []
-            self._follow(job, standing)
+            self._follow(job, standing, now)
 
     def _describe(self, job: _Job, now: int) -> store.Report:
         one = job.declaration
         report = store.Report(
-            one.name, one.timetable.definition, one.overlaps, one.crash_limit, self.is_stopping, job.finished
+            one.name, one.timetable.definition, one.overlaps, one.crash_limit, self.is_stopping, job.finished, []
         )
         if job.cursor is not None and (plan := one.plan(job.cursor, now, self._since)):
             report.cursor = job.cursor
             report.upto, report.ticks, report.missed = plan
         return report
 
-    def _follow(self, job: _Job, standing: store.Standing) -> None:
+    def _follow(self, job: _Job, standing: store.Standing, now: int) -> None:
         declaration = job.declaration
         for stored in standing.runs:
             if stored.token not in job.tokens:
                 self._begin(job, stored)
         job.tokens = {stored.token for stored in standing.runs}
         job.cursor = standing.cursor if standing.rules else None
-        tick = declaration.timetable.next(standing.cursor) if standing.rules else None
+        # One that does not rule still asks at each of its own ticks: nobody tells it when it rules again.
+        tick = declaration.timetable.next(standing.cursor if standing.rules else now)
         if tick is not None and tick < self._since and declaration.missed == "skip":
             tick = self._since + _RIGHT_OF_WAY  # it was not missed if an older process is about to fire it
         wake_at = min((time for time in (tick, standing.look_at) if time is not None), default=None)

@@ -1,11 +1,13 @@
--- The workers' hash: 'format'; 'd'..id, a deadline and whether it still takes work; 'i'..id, its description.
+-- The workers' hash: 'format'; 'd'..id, a deadline and a state; 'i'..id, its description.
+-- The states: 0, leaving; 1, serving; 2, serving, in its first beat after it had been given up.
 local PRESENCE = '>I8B'
 
--- Returns whether a worker is alive, and whether it takes new work.
+-- Returns whether a worker is alive, whether it takes new work, and whether it does so and has not just come back.
 local function presence(packed)
   if not packed then
-    return false, false
+    return false, false, false
   end
-  local deadline, serving = struct.unpack(PRESENCE, packed)
-  return deadline > clock, deadline > clock and serving == 1
+  local deadline, state = struct.unpack(PRESENCE, packed)
+  local is_alive = deadline > clock
+  return is_alive, is_alive and state > 0, is_alive and state == 1
 end

@@ -26,21 +26,20 @@ elseif action == 'resume' and job.paused then
   job.paused, job.cursor = nil, math.max(job.cursor, now)
 elseif action == 'trigger' then
   -- The requests of the last 15 s are kept, to recognise a repeat.
-  local recent, is_repeat = {}, false
-  for _, trigger in ipairs(job.triggers) do
-    is_repeat = is_repeat or trigger.request == request
-    if trigger.at > clock - 15000000 then
-      recent[#recent + 1] = trigger
-    end
-  end
+  job.triggers = keep(job.triggers, function(trigger)
+    return trigger.request == request or trigger.at > clock - 15000000
+  end)
+  local is_repeat = any(job.triggers, function(trigger)
+    return trigger.request == request
+  end)
   if not is_repeat then
-    if #job.runs >= MOST_RUNS or #recent >= MOST_RUNS then
+    -- Half of the room is left for ticks.
+    if #job.runs >= MOST_RUNS / 2 or #job.triggers >= MOST_RUNS then
       return 'full'
     end
-    recent[#recent + 1] = { request = request, at = clock }
+    table.insert(job.triggers, { request = request, at = clock })
     table.insert(job.runs, { due = due or now, ready = math.max(now, due or now), attempt = 1, crashes = 0 })
-    job.triggers, job.is_watched = recent, true
-    redis.call('ZADD', index, 0, 'a' .. name)
+    watch(name, job, true)
     redis.pcall('SPUBLISH', workers, '')
   end
 end

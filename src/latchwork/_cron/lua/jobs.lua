@@ -10,13 +10,34 @@ local HISTORY, MOST_RUNS = 100, 200
 local format = redis.call('HGET', jobs, 'format')
 check_format(format)
 
+local function keep(list, is_kept)
+  local kept = {}
+  for _, item in ipairs(list) do
+    if is_kept(item) then
+      kept[#kept + 1] = item
+    end
+  end
+  return kept
+end
+
+local function any(list, holds)
+  for _, item in ipairs(list) do
+    if holds(item) then
+      return true
+    end
+  end
+  return false
+end
+
 local known = {}
 
--- Whether a worker is alive, and whether it takes new work.
-local function worker_state(id)
-  known[id] = known[id] or { presence(redis.call('HGET', workers, 'd' .. id)) }
-  return known[id][1], known[id][2]
+local function worker_test(position)
+  return function(id)
+    known[id] = known[id] or { presence(redis.call('HGET', workers, 'd' .. id)) }
+    return known[id][position]
+  end
 end
+local is_alive, is_serving, is_settled = worker_test(1), worker_test(2), worker_test(3)
 
 local function load(name)
   local packed = redis.call('HGET', jobs, 'j' .. name)
@@ -28,14 +49,18 @@ local function history_field(name, n)
 end
 
 local function is_declared(job)
-  for _, definition in ipairs(job.definitions) do
-    for _, id in ipairs(definition.workers) do
-      if select(2, worker_state(id)) then
-        return true
-      end
-    end
+  return any(job.definitions, function(definition)
+    return any(definition.workers, is_serving)
+  end)
+end
+
+local function watch(name, job, is_watched)
+  if is_watched and not job.is_watched then
+    redis.call('ZADD', index, 0, 'a' .. name)
+  elseif job.is_watched and not is_watched then
+    redis.call('ZREM', index, 'a' .. name)
   end
-  return false
+  job.is_watched = is_watched
 end
 
 local function names(letter, after, count)

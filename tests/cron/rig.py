@@ -1,0 +1,53 @@
+"""Moving the server's time under running workers, and reading what they did."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+from latchwork._registry.store import workers_key
+from tests.support.waiting import eventually
+
+DAILY = "0 8 * * *"
+
+
+def at(day, hour=8, minute=0, second=0):
+    return datetime(2101, 3, day, hour, minute, second, tzinfo=UTC)
+
+
+class ServerClock:
+    """The time that cron sees, for every client in this process. It ticks on. Heartbeats keep to real time."""
+
+    def __init__(self, server, namespace):
+        self._server = server
+        self._channel = workers_key(namespace.encode())
+        self._skew = 0
+
+    @property
+    def skew(self):
+        return b"%d" % self._skew
+
+    def set(self, instant):
+        self.advance(instant.timestamp() - time.time() - self._skew / 1e6)
+
+    def advance(self, seconds):
+        self._skew += timedelta(seconds=seconds) // timedelta.resolution
+        self._server.primary_of(self._channel).redis.execute_command("SPUBLISH", self._channel, "")
+
+    def hurry(self, condition):
+        """Move on, some seconds at a time, until `condition` holds."""
+        __tracebackhide__ = True
+        return eventually(lambda: condition() or self.advance(6), interval=0.1)
+
+
+def history(job):
+    return [(outcome.status, outcome.due) for outcome in reversed(job.history)]
+
+
+def expect(fetch, *outcomes):
+    """Wait until the job has that many outcomes, which must be these: (status, due), oldest first."""
+    __tracebackhide__ = True
+    eventually(lambda: len(fetch().history) >= len(outcomes))
+    assert history(fetch()) == list(outcomes)
+
+
+def idle():
+    pass
