@@ -19,7 +19,7 @@ class AsyncDelivery(pulling.BaseDelivery[T_co]):
 
     async def ack(self) -> bool:
         """The message is handled."""
-        return await self._settle(*self._queue.hub.aio(), b"", 0, "")
+        return await self._settle(*self._queue.hub.aio(), store.DONE, 0, "")
 
     async def retry(self, *, delay: Duration = 0) -> bool:
         """This attempt failed: deliver the message again after `delay`."""

@@ -22,7 +22,7 @@ class Delivery(pulling.BaseDelivery[T_co]):
 
     def ack(self) -> bool:
         """The message is handled."""
-        return drive(self._settle(*self._queue.hub.blocking(), b"", 0, ""))
+        return drive(self._settle(*self._queue.hub.blocking(), store.DONE, 0, ""))
 
     def retry(self, *, delay: Duration = 0) -> bool:
         """This attempt failed: deliver the message again after `delay`."""

@@ -1,14 +1,14 @@
 """Bodies to JSON and back, checked against the queue's type both ways."""
 
+import dataclasses
 import datetime as dt
-import decimal
 import itertools
 import re
 import types
 import typing
-import uuid
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,7 @@ BODY_LIMIT = 4 * 1024 * 1024
 DEPTH_LIMIT = 200
 
 _NOT_BRACKETS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[^"\[\]{}]++')
-_EXACT = (bytes, bytearray, dt.datetime, dt.date, dt.time, dt.timedelta, decimal.Decimal, uuid.UUID)
+_UNION_HINT = ". Inside a body, a union of classes needs tagged msgspec Structs, or a pydantic model around it"
 
 
 def _is_pydantic(kind: object) -> bool:
@@ -38,19 +38,27 @@ def _decode_other(kind: Any, value: Any) -> Any:
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 
 
+class _Member(NamedTuple):
+    kind: str
+    type: Any
+    decode: Callable[[bytes], Any]
+
+
 class Codec:
     """JSON cannot say which member of a union a body is, so that member's name (its kind) is stored beside it."""
 
     def __init__(self, type: Any) -> None:
-        self._type = type = getattr(type, "__value__", type)  # through a `type` statement's alias
-        is_union = typing.get_origin(type) in (typing.Union, types.UnionType)
+        self._type = type
+        members = list(dict.fromkeys(_members(type)))
+        names = list(map(_name, members))
         try:
             self._members = [
-                (_name(member) if is_union else "", member, _decoder(member))
-                for member in (typing.get_args(type) if is_union else [type])
+                _Member(name if names.count(name) == 1 else repr(member), member, _decoder(member))
+                for name, member in zip(names, members, strict=True)
             ]
         except (TypeError, NameError) as error:
-            raise TypeError(f"a queue cannot carry {_name(type)}: {error}") from None
+            hint = _UNION_HINT if "union" in str(error) else ""
+            raise TypeError(f"a queue cannot carry {_name(type)}: {error}{hint}") from None
 
     def encode(self, body: object) -> tuple[bytes, str]:
         """The body's JSON and kind, provided that a handler will get back just what was sent."""
@@ -64,25 +72,27 @@ class Codec:
             raise ValueError(f"the body is {len(data):,} bytes as JSON; the limit is {BODY_LIMIT:,}")
         if len(data) > 2 * DEPTH_LIMIT:
             _check_depth(data)
-        reason = "it would not come back from JSON as it is (a NaN, a key that is no string, or another type)"
-        for kind, member, decode in self._members:
+        members, reason = self._members, None
+        if is_union := len(members) > 1:
+            members = sorted(members, key=lambda member: member.type is not type(body))
+        for kind, _, decode in members:
             try:
                 decoded = decode(data)
+                fault = None if decoded == body else _difference(body, decoded, "$", self._type is not Any)
             except Exception as error:
-                if len(self._members) == 1 or type(body) is member:
-                    reason = _reason(error)
-                continue
-            if decoded == body or (self._type is not Any and _is_alike(decoded, body)):
-                return data, kind
+                fault = _reason(error)
+            if fault is None:
+                return data, kind if is_union else ""
+            reason = reason or fault
         expected = "a plain JSON value, as the queue has no type" if self._type is Any else _name(self._type)
         raise TypeError(f"the body, a {type(body).__name__}, must be {expected}: {reason}")
 
     def decode(self, data: bytes, kind: str) -> Any:
         """Raises ValueError, with a reason that does not quote the body."""
         members = self._members
-        if kind and len(members) > 1:
-            # A kind that is not ours is not passed off as another.
-            members = [member for member in members if member[0] == kind]
+        if kind:
+            # A kind that is not ours is not passed off as another, though plain JSON can show any.
+            members = [one for one in members if one.kind == kind] or [one for one in members if _is_plain(one.type)]
         reason = f"it is a {kind}"
         for _, _, decode in members:
             try:
@@ -93,12 +103,32 @@ class Codec:
 
 
 def codec(type: Any) -> Codec:
+    if not isinstance(type, Hashable) or isinstance(type, str):
+        raise TypeError(f"a queue's type must be a class or a type such as list[Order], not {type!r}")
     return _codec(type, repr(type))  # unions compare equal in any order, and order decides for a body with no kind
 
 
 @lru_cache(maxsize=256)
 def _codec(type: Any, _: str) -> Codec:
     return Codec(type)
+
+
+def _members(kind: Any) -> Iterator[Any]:
+    """Flattens unions, through aliases and `Annotated`."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if type(kind).__name__ == "TypeAliasType":
+        yield from _members(kind.__value__)
+    elif origin in (typing.Union, types.UnionType):
+        for argument in arguments:
+            yield from _members(argument)
+    elif origin is typing.Annotated and len(inner := list(_members(arguments[0]))) > 1:
+        yield from inner
+    else:
+        yield kind
+
+
+def _is_plain(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) in (Any, object, dict, list)
 
 
 def _decoder(kind: Any) -> Any:
@@ -110,23 +140,40 @@ def _decoder(kind: Any) -> Any:
     return msgspec.json.Decoder(Any if kind is object else kind, dec_hook=_decode_other).decode
 
 
-def _is_alike(decoded: object, body: object) -> bool:
-    """For classes that do not compare by value, or that have private state."""
+def _difference(sent: Any, got: Any, path: str, is_typed: bool) -> str | None:
+    """Where a body that is not `==` to its copy really differs: a class may not compare by value, or hide state."""
+    sequences = (list, tuple) if is_typed else list
+    if isinstance(sent, dict) and isinstance(got, dict):
+        if sent.keys() != got.keys():
+            return f"`{path}` has a key that would be lost, or come back as another type"
+        parts = [(sent[key], got[key], "[...]") for key in sent]
+    elif isinstance(sent, sequences) and isinstance(got, sequences) and len(sent) == len(got):
+        parts = [(*pair, f"[{at}]") for at, pair in enumerate(zip(sent, got, strict=True))]
+    elif type(sent) is type(got) and (names := _fields(sent)) is not None:
+        parts = [(getattr(sent, name), getattr(got, name), f".{name}") for name in names]
+    elif sent == got or (isinstance(sent, dt.datetime) and isinstance(got, dt.datetime) and _is_same_time(sent, got)):
+        return None
+    else:
+        change = "changed" if type(sent) is type(got) else f"as a {type(got).__name__}"
+        return f"the {type(sent).__name__} at `{path}` would come back {change}"
+    return next(filter(None, (_difference(one, other, path + step, is_typed) for one, other, step in parts)), None)
 
-    def plain(value: object) -> Any:
-        return msgspec.to_builtins(value, builtin_types=_EXACT, enc_hook=lambda model: model.model_dump())
 
-    return type(decoded) is type(body) and _same(plain(decoded), plain(body))
+def _is_same_time(one: dt.datetime, other: dt.datetime) -> bool:
+    """In a repeated hour, `==` is false across zones."""
+    return one.isoformat() == other.isoformat()
 
 
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, dt.datetime) and isinstance(b, dt.datetime):
-        return a.timestamp() == b.timestamp()  # in a repeated hour, == is false across zones
-    return bool(a == b)
+def _fields(value: Any) -> list[str] | None:
+    """The public fields of a model."""
+    if _is_pydantic(value):
+        excluded = [name for name, field in type(value).model_fields.items() if field.exclude]
+        return [name for name, _ in value if name not in excluded]
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
+    if hasattr(value, "__attrs_attrs__"):
+        return [field.name for field in value.__attrs_attrs__ if not field.name.startswith("_")]
+    return getattr(value, "__struct_fields__", None)
 
 
 def _check_depth(data: bytes) -> None:

@@ -50,27 +50,27 @@ class Handler:
         if not accepts(function, 1):
             raise TypeError("a handler must take one argument, the message")
 
-    def setback(self, handle: bytes, record: store.Record, error: BaseException) -> store.Setback:
+    def ending(self, handle: bytes, record: store.Record, error: BaseException) -> store.Ending:
         size = len(record.body)
         if isinstance(error, Retry):
-            return store.Setback(handle, store.POSTPONE, delay_micros(error.delay), "", size)
+            return store.Ending(handle, store.POSTPONE, delay_micros(error.delay), "", size)
         if isinstance(error, Reject):
             report(self.queue, handle, record, "was rejected, and is dead")
-            return store.Setback(handle, store.DEAD, 0, str(error.reason), size)
+            return store.Ending(handle, store.DEAD, 0, str(error.reason), size)
         failures = record.attempts - record.crashes + 1
         if failures > self.retries:
             report(self.queue, handle, record, f"failed for the last time, and is dead: {outline(error)}")
-            return store.Setback(handle, store.DEAD, 0, describe(error), size)
+            return store.Ending(handle, store.DEAD, 0, describe(error), size)
         delay = self.backoff.delay(failures)
         report(
             self.queue, handle, record, f"failed, and runs again in {delay:.3g} s: {outline(error)}", logging.WARNING
         )
-        return store.Setback(handle, store.RETRY, delay_micros(delay), describe(error), size)
+        return store.Ending(handle, store.RETRY, delay_micros(delay), describe(error), size)
 
 
-def undecodable(queue: QueueCore, handle: bytes, record: store.Record, error: ValueError) -> store.Setback:
+def undecodable(queue: QueueCore, handle: bytes, record: store.Record, error: ValueError) -> store.Ending:
     report(queue, handle, record, "does not decode, and is dead")
-    return store.Setback(handle, store.DEAD, 0, str(error), len(record.body))
+    return store.Ending(handle, store.DEAD, 0, str(error), len(record.body))
 
 
 def report(queue: QueueCore, handle: bytes, record: store.Record, news: str, level: int = logging.ERROR) -> None:

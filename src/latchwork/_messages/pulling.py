@@ -34,11 +34,9 @@ class BaseDelivery(Message[T_co]):
     _handle: bytes = field(kw_only=True, repr=False, compare=False)
 
     async def _settle(self, session: Session, runtime: Runtime, verdict: bytes, delay: Duration, reason: str) -> bool:
-        if verdict:
-            setback = store.Setback(self._handle, verdict, delay_micros(delay), str(reason))
-            args = store.exchange(_SETTLING, 0, False, [], [setback])
-        else:
-            args = store.exchange(_SETTLING, 0, False, [self._handle], [])
+        args = store.exchange(
+            _SETTLING, 0, False, [], [store.Ending(self._handle, verdict, delay_micros(delay), str(reason))]
+        )
         return bool(store.Exchanged(*await self._queue.change(session, runtime, store.EXCHANGE, *args)).settled)
 
 
@@ -52,7 +50,7 @@ async def receive(
     give_up_at = clock() + seconds(wait, "wait")
     terms = store.Terms(seconds(lease, "lease", least=0.05), _CRASH_LIMIT)
     deliveries: list[_D] = []
-    rejected: list[store.Setback] = []
+    rejected: list[store.Ending] = []
     takes_suspect = True
     news, watcher = runtime.signal(), session.new_id()
     if wait:

@@ -83,7 +83,7 @@ class Bulk:
         self._trace: dict[str, str] | None = None
 
     async def send(self, items: Iterable[object] | AsyncIterable[object]) -> int:
-        if isinstance(items, (str, bytes, dict)):
+        if isinstance(items, (str, bytes, dict)) or not isinstance(items, (Iterable, AsyncIterable)):
             raise TypeError(f"send_many takes an iterable of bodies, not one {type(items).__name__}; use send")
         tracing = telemetry()
         try:

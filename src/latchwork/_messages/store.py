@@ -33,7 +33,7 @@ STATS = Script(__file__, "stats", durable=False)
 BATCH = 200
 BATCH_BYTES = 256 * 1024
 LANES: dict[State, bytes] = {"pending": b"p", "running": b"r", "dead": b"d"}
-RETRY, POSTPONE, HAND_BACK, DEAD = b"r", b"p", b"h", b"d"
+DONE, RETRY, POSTPONE, HAND_BACK, DEAD = b"a", b"r", b"p", b"h", b"d"
 SUSPECT_AFTER = 2
 TOKEN_SIZE = 7
 PLACE_SIZE = 14
@@ -68,8 +68,8 @@ class Record(NamedTuple):
     body: bytes
 
 
-class Setback(NamedTuple):
-    """The end of a run that did not succeed."""
+class Ending(NamedTuple):
+    """The end of a run that the script settles by itself: any but the success of a small message."""
 
     handle: bytes
     verdict: bytes
@@ -154,15 +154,15 @@ def record(packed: bytes) -> Record:
 
 
 def exchange(
-    terms: Terms, limit: int, takes_suspect: bool, successes: Sequence[bytes], setbacks: Sequence[Setback]
+    terms: Terms, limit: int, takes_suspect: bool, successes: Sequence[bytes], endings: Sequence[Ending]
 ) -> list[bytes]:
     rate = terms.rate
     # The slack makes up for a worker that wakes a little late, and bounds the excess in any window at 1%.
     interval, slack = (rate.per / rate.n * MICRO, min(rate.per / 100, 0.05) * MICRO) if rate else (0, 0)
     lease = int(terms.lease * MICRO)
     args = [_TERMS.pack(limit, lease, terms.crash_limit, takes_suspect, interval, slack, len(successes)), *successes]
-    for setback in setbacks:
-        args += setback.handle, setback.verdict, b"%d" % setback.delay, clip(setback.error, _ERROR_LIMIT).encode()
+    for ending in endings:
+        args += ending.handle, ending.verdict, b"%d" % ending.delay, clip(ending.error, _ERROR_LIMIT).encode()
     return args
 
 

@@ -90,7 +90,9 @@ class QueueStats:
 class Retry(Exception):
     """Raise this in a handler to run the message again after `delay`, without using up an attempt."""
 
-    def __init__(self, delay: Duration = 1) -> None:
+    delay: Duration = 1  # for a subclass that sets none
+
+    def __init__(self, delay: Duration = delay) -> None:
         super().__init__(delay)
         delay_micros(delay)
         self.delay = delay
@@ -99,7 +101,9 @@ class Retry(Exception):
 class Reject(Exception):
     """Raise this in a handler to make the message dead at once."""
 
-    def __init__(self, reason: str = "rejected by its handler") -> None:
+    reason = "rejected by its handler"
+
+    def __init__(self, reason: str = reason) -> None:
         super().__init__(reason)
         self.reason = reason
 

@@ -24,6 +24,7 @@ from latchwork.errors import ConfigError
 
 log = logging.getLogger("latchwork.worker")
 
+_LARGE = 4096
 _SOURCE_POLL = 0.5
 _PERMIT_POLL = 0.1
 # One suspect at a time in each process, so that the next crash tells the poison from its neighbours.
@@ -45,7 +46,7 @@ class Consumer(Service):
         self._caller = session.new_id()
         self._claims = Claims(session, handler.queue, handler.terms.lease)
         self._successes: list[bytes] = []
-        self._setbacks: list[store.Setback] = []
+        self._endings: list[store.Ending] = []
         self._request: _Request | None = None
         self._look_at = 0.0
         self._suspect_at = math.inf
@@ -56,7 +57,10 @@ class Consumer(Service):
         self._suspect: bytes | None = None
 
     def has_unreported(self) -> bool:
-        return bool(self.finished or self._successes or self._setbacks or self._request)
+        return bool(self.finished or self._successes or self._endings or self._request)
+
+    def needs_grace(self) -> bool:
+        return bool(self.running or self._successes or self._endings or (self._request and self._request.settles))
 
     def prepare_to_vanish(self) -> None:
         self._claims.shorten()
@@ -107,12 +111,14 @@ class Consumer(Service):
             run = self.finished.popleft()
             self.running.discard(run)
             handle, record = run.claim
-            if run.error is None:
+            if run.error is None and len(record.body) < _LARGE:
                 self._successes.append(handle)
+            elif run.error is None:  # counted by its size, as a successor of its like may have to be moved
+                self._endings.append(store.Ending(handle, store.DONE, size=len(record.body)))
             elif run.is_recalled:
-                self._setbacks.append(store.Setback(handle, store.HAND_BACK, size=len(record.body)))
+                self._endings.append(store.Ending(handle, store.HAND_BACK, size=len(record.body)))
             else:
-                self._setbacks.append(self.handler.setback(handle, record, run.error))
+                self._endings.append(self.handler.ending(handle, record, run.error))
 
     async def _exchange(self, runtime: Runtime, free: int) -> store.Exchanged:
         # A request stays until it is answered: only its repeat brings back a batch whose reply was lost.
@@ -160,29 +166,29 @@ class Consumer(Service):
 
     def _prepare(self, free: int) -> _Request:
         successes, self._successes = self._successes[: store.BATCH], self._successes[store.BATCH :]
-        setbacks: list[store.Setback] = []
+        endings: list[store.Ending] = []
         size = 0
-        while self._setbacks and size < store.BATCH_BYTES:
-            setbacks.append(self._setbacks.pop(0))
-            size += 4096 + setbacks[-1].size
+        while self._endings and size < store.BATCH_BYTES:
+            endings.append(self._endings.pop(0))
+            size += 4096 + endings[-1].size
         limit = min(free, store.BATCH)
         self._has_news &= not limit
         takes_suspect = self._has_permit and not self._suspect
-        args = store.exchange(self.handler.terms, limit, takes_suspect, successes, setbacks)
+        args = store.exchange(self.handler.terms, limit, takes_suspect, successes, endings)
         call = self._callers.request(self._caller, store.EXCHANGE, self._queue.keys, args)
-        return _Request(call, limit, successes + [setback.handle for setback in setbacks])
+        return _Request(call, limit, successes + [ending.handle for ending in endings])
 
     def _begin(self, handle: bytes, record: store.Record, tracing: Telemetry | None) -> None:
         self._claims.handles.add(handle)
         if record.crashes >= store.SUSPECT_AFTER:
             self._suspect = handle
         if self.is_stopping:
-            self._setbacks.append(store.Setback(handle, store.HAND_BACK, size=len(record.body)))
+            self._endings.append(store.Ending(handle, store.HAND_BACK, size=len(record.body)))
             return
         try:
             body = self._queue.codec.decode(record.body, record.envelope.kind)
         except ValueError as error:
-            self._setbacks.append(undecodable(self._queue, handle, record, error))
+            self._endings.append(undecodable(self._queue, handle, record, error))
             return
         message = self._queue.message(handle[store.TOKEN_SIZE :], record, "running", body)
         span = None

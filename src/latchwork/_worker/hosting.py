@@ -75,7 +75,6 @@ def _stopped_by_signals(worker: Worker) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    timers: list[threading.Timer] = []
     is_first = True
 
     # Not through the loop, which a handler may be blocking.
@@ -83,7 +82,9 @@ def _stopped_by_signals(worker: Worker) -> Iterator[None]:
         nonlocal is_first
         worker.stop(hurry=not is_first)
         if not is_first:
-            timers.append(timer := threading.Timer(_EXIT_WITHIN, os._exit, [128 + number]))
+            # Never called off: the loop's executor, or a task that ignores cancelling, can hold up the exit later on.
+            timer = threading.Timer(_EXIT_WITHIN, os._exit, [128 + number])
+            timer.daemon = True
             timer.start()
         is_first = False
 
@@ -93,5 +94,3 @@ def _stopped_by_signals(worker: Worker) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
-        for timer in timers:
-            timer.cancel()

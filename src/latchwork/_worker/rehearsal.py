@@ -67,6 +67,7 @@ class Rehearsal:
                 service, run = self._started.popleft()
                 await perform(run)
                 runs += 1
+                held_until.clear()  # the run may have resumed a queue
                 service.finished.append(run)
                 if run.error is not None and not isinstance(run.error, (Retry, Reject)):
                     raise run.error

@@ -43,6 +43,10 @@ class Service(ABC):
     @abstractmethod
     def has_unreported(self) -> bool: ...
 
+    def needs_grace(self) -> bool:
+        """Whether there is work to finish or to report. Without any, an outage does not hold up a shutdown."""
+        return bool(self.running) or self.has_unreported()
+
     def prepare_to_vanish(self) -> None:  # noqa: B027
         """The grace is over, and the process may end while runs go on."""
 

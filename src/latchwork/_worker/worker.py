@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,13 +24,18 @@ from latchwork.errors import ConfigError
 log = logging.getLogger("latchwork.worker")
 
 _LAST_WORDS = 1.5
+_LAST_REPORT = 5
 
 
 class Worker:
     """Made on the loop that it runs on. Only `stop` may be called from elsewhere."""
 
     def __init__(self, hub: Hub, program: Program, grace: float) -> None:
-        self._session = hub.session()
+        self._owner = hub.session()
+        # Connections of its own: a thread that outlasts the client's `close` must keep its claim, and report its end.
+        self._hub = Hub(hub.settings)
+        self._session = self._hub.session()
+        self._session.skew = self._owner.skew
         self._prefix = hub.prefix
         self._program = program
         self._grace = grace
@@ -52,7 +58,7 @@ class Worker:
     async def serve(self, started: Callable[[], object] = lambda: None) -> None:
         """Raises if the worker cannot start. After that it ends only by `stop` or cancellation."""
         serving: list[asyncio.Task[None]] = []
-        self._session.before_close.append(self._stop_for_close)
+        self._owner.before_close.append(self._stop_for_close)
         try:
             await self._open()
             serving += (self._loop.create_task(service.serve()) for service in self._services)
@@ -65,7 +71,7 @@ class Worker:
             try:
                 await self._shut_down(serving)
             finally:
-                self._session.before_close.remove(self._stop_for_close)
+                self._owner.before_close.remove(self._stop_for_close)
                 self._has_stopped.set()
 
     async def _open(self) -> None:
@@ -109,28 +115,25 @@ class Worker:
             service.finish(run)
 
     async def _shut_down(self, serving: list[asyncio.Task[None]]) -> None:
-        def is_drained() -> bool:
-            return all(task.done() for task in serving)
-
         runtime = self._session.aio()
         for service in self._services:
             service.is_stopping = True
             service.nudge()
         leaving = self._loop.create_task(self._presence.stop_serving(runtime))
         try:
-            await _until(lambda: self._is_hurried or is_drained(), self._grace)
+            await _until(lambda: self._is_hurried or not any(one.needs_grace() for one in self._services), self._grace)
         finally:
             leaving.cancel()
             self._recall()
             try:
-                await _until(lambda: is_drained() or all(one.may_vanish() for one in self._services), _LAST_WORDS)
+                await _until(lambda: not serving or all(one.may_vanish() for one in self._services), _LAST_WORDS)
             finally:
                 for task in serving:
                     task.cancel()
                 await asyncio.gather(*serving, return_exceptions=True)
                 if any(one.running or (serving and one.has_unreported()) for one in self._services):
                     self._presence.linger()
-                    self._session.threads.submit(lambda: asyncio.run(self._see_out()))
+                    threading.Thread(target=asyncio.run, args=[self._see_out()], name="latchwork", daemon=True).start()
                 else:
                     await self._close()
 
@@ -151,7 +154,10 @@ class Worker:
 
     async def _see_out(self) -> None:
         """Stay with the threads that outlast the grace, on a loop of our own: the caller wants its own back."""
-        await asyncio.gather(*(service.serve() for service in self._services))
+        serving = asyncio.gather(*(service.serve() for service in self._services))
+        await _until(lambda: all(len(one.running) == len(one.finished) for one in self._services), math.inf)
+        with suppress(TimeoutError):  # then the claims lapse
+            await asyncio.wait_for(serving, _LAST_REPORT)
         await self._close()
 
     async def _close(self) -> None:
@@ -162,6 +168,7 @@ class Worker:
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
                 await self._presence.leave(self._session.aio())
+        await self._hub.aclose()
 
     def _stop_for_close(self) -> None:
         self.stop(hurry=True)

@@ -27,6 +27,10 @@ local function lane(letter, count, after)
   return redis.call('ZRANGE', index, '(' .. letter .. (after or ''), '(' .. letter .. '\255', 'BYLEX', 'LIMIT', '0', count)
 end
 
+local function due_in(letter, count)
+  return redis.call('ZRANGE', index, '(' .. letter, '(' .. letter .. struct.pack('>I7', now + 1), 'BYLEX', 'LIMIT', 0, count)
+end
+
 local function due_of(member)
   return (struct.unpack('>I7', member, 2))
 end

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def queue(lw):
+    return lw.queue("q")
