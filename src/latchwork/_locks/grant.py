@@ -23,7 +23,19 @@ class User(Protocol):
 class Grant(Renewable):
     """A lease as the server granted it. Reentrant acquisitions share one."""
 
-    __slots__ = ("ends", "id", "is_over", "is_returned", "loss", "mechanism", "session", "since", "token", "users")
+    __slots__ = (
+        "__weakref__",
+        "ends",
+        "id",
+        "is_over",
+        "is_returned",
+        "loss",
+        "mechanism",
+        "session",
+        "since",
+        "token",
+        "users",
+    )
 
     def __init__(self, session: Session, mechanism: "Mechanism", id: bytes, token: int, sent_at: float) -> None:
         super().__init__(mechanism.renew, mechanism.keys[0], 0)
