@@ -49,6 +49,11 @@ class BaseLease:
         """Whether it is still safe to act. Does no I/O, and once false stays false."""
         return not self._released and self._grant.is_held()
 
+    @property
+    def remaining(self) -> float:
+        """Seconds for which `held` stays true if no further renewal succeeds, or 0. Does no I/O."""
+        return max(0.0, self._grant.deadline - clock()) if self.held else 0.0
+
     def check(self) -> None:
         """Raise `LeaseLost` unless the lease is held."""
         if not self.held:
