@@ -1,6 +1,7 @@
 """Lost replies, outages, and a server that forgets."""
 
 import threading
+import time
 
 import pytest
 
@@ -82,6 +83,21 @@ def test_outage_delays_a_result_and_a_tick_but_loses_neither(deploy, clock, job,
     clock.set(at(2, 9))
     proxy.restore()
     expect(job, ("done", at(1)), ("done", at(2)))
+
+
+def test_wait_for_the_server_does_not_count_as_a_runs_duration(deploy, clock, job, proxy, gate):
+    times = []
+    clock.set(at(1, 7))
+    deploy(DAILY, lambda: (times.append(time.monotonic()), gate.wait(), times.append(time.monotonic())), url=proxy.url)
+    clock.set(at(1))
+    eventually(lambda: times)
+    held = proxy.hold_requests(b"jobs:index")
+    clock.advance(0)
+    assert held.wait(20)
+    gate.set()
+    time.sleep(1.5)
+    proxy.release()
+    assert eventually(lambda: job().last_run).duration < times[1] - times[0] + 1
 
 
 def test_old_process_that_is_first_back_from_an_outage_does_not_take_over(

@@ -39,6 +39,15 @@ class _Job:
     finished: list[store.Finished] = field(default_factory=list)
 
 
+@dataclass
+class _Claim:
+    job: _Job
+    stored: store.StoredRun
+    started_at: float
+    ended_at: float | None = None
+    """Noted at once: during an outage, the scheduler may come to a finished run much later."""
+
+
 class Scheduler(Service):
     def __init__(
         self,
@@ -71,6 +80,14 @@ class Scheduler(Service):
     def redeclare(self) -> None:
         self._must_redeclare = True
         self.nudge()
+
+    def finish(self, run: Run) -> None:
+        run.claim.ended_at = clock()
+        super().finish(run)
+
+    def finish_elsewhere(self, run: Run) -> None:
+        run.claim.ended_at = clock()
+        super().finish_elsewhere(run)
 
     def has_unreported(self) -> bool:
         return bool(self.finished or self._to_report)
@@ -120,8 +137,8 @@ class Scheduler(Service):
         while self.finished:
             run = self.finished.popleft()
             self.running.discard(run)
-            job, stored, started_at = run.claim
-            job.finished.append(_ending(job.declaration, stored, run, clock() - started_at))
+            job = run.claim.job
+            job.finished.append(_ending(run, run.claim))
             self._to_report[job] = None
 
     async def _report(self, runtime: Runtime) -> None:
@@ -170,15 +187,16 @@ class Scheduler(Service):
         tracing = telemetry()
         span = tracing.span("tick", {"latchwork.job": name}) if tracing else None
         tick = Tick(name, instant(stored.due), stored.attempt)
-        self.launch(Run(job.declaration.task, tick, (job, stored, clock()), span))
+        self.launch(Run(job.declaration.task, tick, _Claim(job, stored, clock()), span))
 
     def _set_clock(self, now: int, sent_at: float) -> None:
         # The server read its clock between our request and its reply. An earlier, closer estimate stands if it fits.
         self._offset = min(max(self._offset, now - clock() * MICRO), now - sent_at * MICRO)
 
 
-def _ending(declaration: Declaration, stored: store.StoredRun, run: Run, seconds: float) -> store.Finished:
-    duration = int(seconds * MICRO)
+def _ending(run: Run, claim: _Claim) -> store.Finished:
+    declaration, stored = claim.job.declaration, claim.stored
+    duration = int(((claim.ended_at or clock()) - claim.started_at) * MICRO)
     if run.error is None:
         return store.Finished(stored.token, "done", duration)
     if run.is_recalled and declaration.at_most_once:
