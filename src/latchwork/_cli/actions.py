@@ -9,7 +9,7 @@ from latchwork._cli import output
 from latchwork._cli.arguments import At, Delay, QueueName, one_of
 from latchwork._cli.command import Options, known_queue, unknown
 
-_OptionalId: TypeAlias = Annotated[str | None, typer.Argument(metavar="[ID]", help="The message's id.")]
+_OptionalId: TypeAlias = Annotated[str | None, typer.Argument(metavar="ID", help="The message's id.")]
 _Pausable: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="A queue's or a job's name.")]
 _IsJob: TypeAlias = Annotated[
     bool | None, typer.Option("--job/--queue", help="Which is meant, if both have the name.", show_default=False)

@@ -48,7 +48,7 @@ def _instant(text: str) -> datetime:
 QueueName: TypeAlias = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
 JobName: TypeAlias = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]
 Program: TypeAlias = Annotated[
-    list[str], typer.Argument(metavar="-- COMMAND...", help="What to run. No shell is used.")
+    list[str], typer.Argument(metavar="COMMAND", help="What to run, after a --. No shell is used.")
 ]
 Delay: TypeAlias = Annotated[float | None, duration("--in", "Due after this long: 90, 90s, 5m, 1h30m.")]
 At: TypeAlias = Annotated[datetime | None, instant("--at", "Due at this time: 2030-01-31T09:00Z.")]

@@ -30,7 +30,7 @@ _COMMAND_TTL = 10  # as long as a dead worker keeps its runs
 def jobs(
     lw: Client,
     options: Options,
-    name: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Show this job's history.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="JOB", help="Show this job's history.")] = None,
 ) -> None:
     """List the jobs, those in trouble first, or show one's history."""
     if name is not None:

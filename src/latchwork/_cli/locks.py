@@ -32,7 +32,7 @@ def lock(
 def locks(
     lw: Client,
     options: Options,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this lock's holders and waiters.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Show this lock's holders and waiters.")] = None,
     limit: Limit = 50,
 ) -> None:
     """List the locks in use, the most waited for first."""
@@ -54,7 +54,7 @@ def revoke(
     lw: Client,
     options: Options,
     name: Annotated[str, _Name],
-    token: Annotated[int | None, typer.Argument(metavar="[TOKEN]", help="Which lease, if there are several.")] = None,
+    token: Annotated[int | None, typer.Argument(metavar="TOKEN", help="Which lease, if there are several.")] = None,
 ) -> None:
     """Take a lock away from its holder."""
     holders = [one for one in _in_use(lw, name).holders if token in (None, one.token)]

@@ -13,7 +13,7 @@ from latchwork._cli.arguments import Limit, QueueName, one_of
 from latchwork._cli.command import Options, known_queue
 
 _BEHIND_AFTER = 10
-_GLIMPSE = 60
+_GLIMPSE = 100
 
 
 def queues(lw: Client, options: Options) -> None:
@@ -34,7 +34,7 @@ def messages(
     lw: Client,
     options: Options,
     name: QueueName,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this message whole.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="Show this message whole.")] = None,
     state: Annotated[
         str,
         typer.Option(

@@ -28,7 +28,7 @@ def send(
     options: Options,
     name: QueueName,
     body: Annotated[
-        str, typer.Argument(metavar="[JSON]", help="The body. Without one, JSON Lines are read.", show_default=False)
+        str, typer.Argument(metavar="JSON", help="The body. Without one, JSON Lines are read.", show_default=False)
     ] = "-",
     file: Annotated[str, typer.Option(metavar="PATH", help="JSON Lines, one body a line; - is standard input.")] = "-",
     delay: Delay = None,

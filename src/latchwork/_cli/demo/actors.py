@@ -8,10 +8,10 @@ import random
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 
-from latchwork import Backoff, Client, Message, Outgoing, Tick
+from latchwork import Backoff, Client, LeaseLost, Message, Outgoing, Tick
 
 ROUNDS = 50
 TTL = 1.5
@@ -42,7 +42,7 @@ def counter(lw: Client, path: str) -> None:
 
 
 def holder(lw: Client, name: str) -> None:
-    with lw.lock(name, ttl=TTL) as lease:
+    with suppress(LeaseLost), lw.lock(name, ttl=TTL) as lease:
         _report("holding", token=lease.token)
         lease.wait_lost()
 

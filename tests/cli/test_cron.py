@@ -1,0 +1,50 @@
+import json
+
+from tests.support.processes import has_ended
+from tests.support.waiting import eventually
+
+
+def test_preview_needs_no_server(cli):
+    arguments = "cron", "next", "30 2 * * *", "--tz", "Europe/Berlin", "--after", "2030-03-30T00:00Z", "--url", ""
+    assert json.loads(cli(*arguments, "--count", 2, "--json").stdout) == [
+        "2030-03-30T02:30:00+01:00",
+        "2030-03-31T03:00:00+02:00",
+    ]
+    assert cli(*arguments).stdout.startswith("Sat  2030-03-30 02:30:00+01:00")
+
+
+def test_bad_schedule_is_explained(cli):
+    assert "minute" in cli("cron", "next", "61 * * * *", status=1).stderr
+    assert "never fires" in cli("cron", "next", "0 0 30 2 *", status=1).stderr
+    assert "Mars" in cli("cron", "next", "@daily", "--tz", "Mars", status=1).stderr
+
+
+def test_command_runs_once_per_tick_across_processes(start, client, tmp_path):
+    log = tmp_path / "log"
+    log.touch()
+    hosts = [start("cron", "run", "j", "* * * * * *", "--", "sh", "-c", "echo $LATCHWORK_DUE >> log") for _ in range(2)]
+    eventually(lambda: len(client.workers()) == 2)
+    before = len(log.read_text().split())
+    eventually(lambda: len(log.read_text().split()) >= before + 2)
+    for host in hosts:
+        host.terminate()
+    assert [host.wait(30) for host in hosts] == [0, 0]
+    done = [f"{one.due:%Y-%m-%dT%H:%M:%SZ}" for one in client.job("j").history if one.status == "done"]
+    assert log.read_text().split() == sorted(set(done))
+
+
+def test_failing_command_is_on_record(start, client):
+    start("cron", "run", "j", "@yearly", "--", "sh", "-c", "exit 3")
+    eventually(client.jobs)[0].trigger()
+    outcome = eventually(lambda: client.job("j").last_run)
+    assert outcome.status == "failed"
+    assert outcome.error.endswith("exited with status 3")
+
+
+def test_command_that_outlasts_the_grace_is_stopped(start, client):
+    host = start("cron", "run", "j", "@yearly", "--grace", 0, "--", "sh", "-c", "echo $$; exec sleep 60")
+    eventually(client.jobs)[0].trigger()
+    pid = int(host.stdout.readline())
+    host.terminate()
+    assert host.wait(30) == 0
+    assert has_ended(pid)

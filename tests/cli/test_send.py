@@ -1,0 +1,97 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.cli.terminal import Terminal
+
+LINES = '{"name": "Zoë"}\n[1, 2]\n"订单"\n'
+
+
+def bodies(client):
+    return [message.body for message in client.queue("q").messages()]
+
+
+def test_one_message_with_its_options(cli, client):
+    receipt = cli("send", "q", '{"n": 1}', "--id", "a", "--tag", "t", "--at", " 2040-01-01 08:00+08:00", "--json")
+    assert json.loads(receipt.stdout) == {"id": "a", "due": "2040-01-01T00:00:00Z", "is_new": True}
+    message = client.queue("q").get("a")
+    assert (message.body, message.tag) == ({"n": 1}, "t")
+    assert "--if-exists" in cli("send", "q", "2", "--id", "a", status=1).stderr
+    cli("send", "q", "3", "--id", "a", "--if-exists", "Replace")
+    assert bodies(client) == [3]
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"), [("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("1H 30M", 5400)]
+)
+def test_durations_as_people_type_them(cli, client, typed, seconds):
+    before = datetime.now(UTC)
+    cli("send", "q", "1", "--id", "a", "--in", typed)
+    delay = (client.queue("q").get("a").due - before).total_seconds()
+    assert seconds <= delay <= seconds + (datetime.now(UTC) - before).total_seconds()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["1", "--in", "soon"], 2, "not a duration"),
+        (["1", "--in", "1h30"], 2, "not a duration"),
+        (["1", "--in", "nan"], 1, "finite"),
+        (["1", "--at", "2040-01-01T09:00"], 2, "no time zone"),
+        (["1", "--at", "2040-01-01T09:00Z", "--in", "1"], 2, "not both"),
+        (["{n: 1}"], 1, "not JSON"),
+        (["--file", "no-such-file"], 1, "No such file"),
+        (["--id", "a"], 2, "one message"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_stored(cli, client, arguments, status, cause):
+    assert cause in cli("send", "q", *arguments, status=status).stderr
+    assert client.queues() == []
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        LINES.encode(),
+        LINES.encode("utf-8-sig"),
+        LINES.encode("utf-16"),
+        LINES.replace("\n", "\r\n").encode(),
+        ("\n" + LINES.replace("\n", " \n\n\t\n")).encode(),
+        LINES.rstrip().encode(),
+    ],
+    ids=["clean", "bom", "utf-16", "crlf", "empty lines", "no last newline"],
+)
+def test_files_as_people_save_them(cli, client, tmp_path, data):
+    (tmp_path / "in").write_bytes(data)
+    assert "Sent 3 messages" in cli("send", "q", "--file", tmp_path / "in").stdout
+    assert "Sent 3 messages" in cli("send", "q", input=data).stdout
+    assert bodies(client) == [{"name": "Zoë"}, [1, 2], "订单"] * 2
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [b"{oops", b'"\xe9"', b"[" * 300 + b"]" * 300, b"[" * 100_000, b'"%b"' % (b"x" * 5_000_000)],
+    ids=["syntax", "encoding", "deep", "deeper", "large"],
+)
+def test_bad_line_is_named_and_so_is_what_was_sent(cli, client, bad):
+    remarks = cli("send", "q", input=b"1\n\n" * 250 + bad + b"\n2\n", status=1).stderr
+    assert "latchwork: line 501: " in remarks
+    assert "sent 250 messages, up to line 499; nothing from line 501 on was sent" in remarks
+    assert bodies(client) == [1] * 250
+
+
+def test_lookalike_of_a_queue_needs_new(cli, client):
+    assert "new queue" in cli("send", "emails", "1").stderr
+    assert 'did you mean "emails"' in cli("send", "email", "1", status=1).stderr
+    assert [queue.name for queue in client.queues()] == ["emails"]
+    cli("send", "email", "1", "--new")
+    assert client.queue("email").stats().pending == 1
+
+
+def test_terminal_gets_a_progress_bar(url, namespace, tmp_path):
+    (tmp_path / "in").write_text("1\n" * 1000)
+    with Terminal(url, namespace, "send", "q", "--file", tmp_path / "in") as terminal:
+        assert terminal.wait() == 0
+        assert "1,000 sent" in terminal.screen
+        assert "100%" in terminal.screen
