@@ -91,6 +91,8 @@ class Wait:
         if self._place is None:
             self._place = Place(self._session, self._runtime, self._mechanism, *self._args[:2])
             self._place.take()
+        if self._session.threads.is_behind:  # no thread may be there to wake us, or to keep our place
+            seconds = min(seconds, 0.25)
         if not self._session.closed:
             await self._place.turn.wait(seconds)
         if self._session.closed:
