@@ -25,6 +25,8 @@ class Dialer:
     def __init__(self, options: Mapping[str, Any], *, tls: bool) -> None:
         self._tls = tls
         self._options = {key: value for key, value in options.items() if not key.startswith("sentinel_")}
+        if "ssl_certfile" in options:  # redis-py 6 would leave out, under asyncio, one that holds its own key
+            self._options.setdefault("ssl_keyfile", options["ssl_certfile"])
         self.timeout: float = self._options.pop("socket_timeout", None) or 5
         self.connect_timeout: float = self._options.pop("socket_connect_timeout", None) or min(2, self.timeout)
         self.max_connections: int = self._options.pop("max_connections", None) or 64

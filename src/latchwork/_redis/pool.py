@@ -49,8 +49,10 @@ class Pool:
             connection = self._obtain(server, address, timeout)
         try:
             connection.send_packed_command((commands,), False)  # type: ignore[no-untyped-call]
-            if timeout is not None and not connection.can_read(timeout):
-                raise TimeoutError
+            if timeout is not None:
+                if not connection.can_read(timeout):
+                    raise TimeoutError
+                self._reset_timeout(connection)  # redis-py 6 has gone back to the handshake's
             replies = []
             for _ in range(count):
                 try:
@@ -78,6 +80,10 @@ class Pool:
         for server in list(self._servers.values()):
             server.drop_idle()
 
+    def _reset_timeout(self, connection: redis.Connection) -> None:
+        connection.socket_timeout = self._dialer.timeout
+        connection._sock.settimeout(self._dialer.timeout)  # type: ignore[attr-defined]
+
     def _obtain(self, server: _Connections, address: Address, timeout: float | None) -> redis.Connection:
         while timeout is None and len(server.open) >= self.size:
             try:
@@ -90,8 +96,7 @@ class Pool:
             # The handshake has a shorter limit than a request, so that a frozen server is soon found out.
             connection.socket_timeout = min(timeout or self._dialer.timeout, self._dialer.connect_timeout)
             connection.connect()  # type: ignore[no-untyped-call]
-            connection.socket_timeout = self._dialer.timeout
-            connection._sock.settimeout(self._dialer.timeout)  # type: ignore[attr-defined]
+            self._reset_timeout(connection)
         except REDIS_ERRORS as error:
             server.drop(connection)
             fault = unsent(diagnose(error, address))

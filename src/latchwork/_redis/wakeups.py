@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, cast
 
 import redis
@@ -72,7 +73,6 @@ class Wakeups:
         self._channels: dict[bytes, _Channel] = {}
         self._links: dict[Address, _Link] = {}
         self._bell: socket.socket | None = None
-        self._warned = False
         self._closed = False
 
     def watch(self, name: bytes, key: bytes, wake: Callable[[], None]) -> None:
@@ -223,8 +223,8 @@ class Wakeups:
             return False
 
     def _deliver(self, link: _Link, reply: Any) -> bool:
-        if reply[0] == b"ssubscribe":
-            link.unconfirmed.popleft()
+        if reply[0] == b"ssubscribe" and reply[1] in link.unconfirmed:  # a refused unsubscribe may have taken it
+            link.unconfirmed.remove(reply[1])
         channel = self._channels.get(reply[1])
         if channel is None:
             return True
@@ -250,10 +250,13 @@ class Wakeups:
         self._lose(channel)
         if isinstance(error, redis.exceptions.NoPermissionError) or "unknown command" in str(error):
             channel.retry_at = clock() + _RETRY_DENIED
-            if not self._warned:
-                self._warned = True
-                log.warning(
-                    "%s does not let this user subscribe to channels, so waiters and workers fall back on slower "
-                    "timers. Allow it with the ACL rules +@pubsub and &<namespace>:*",
-                    link.address,
-                )
+            _warn_of_timers(link.address)
+
+
+@cache  # once in a process, however many clients and workers it has
+def _warn_of_timers(address: Address) -> None:
+    log.warning(
+        "%s does not let this user subscribe to channels, so waiters and workers fall back on slower timers. "
+        "Allow it with the ACL rules +ssubscribe +sunsubscribe +spublish and &<namespace>:*",
+        address,
+    )

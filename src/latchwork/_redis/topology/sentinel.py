@@ -98,13 +98,15 @@ class SentinelSurvey:
                 raise ConfigError(f"{address} is no Sentinel of the service {quoted(self._service)}: {reason}")
         primary, replicas, peers, (host, port), run_id = replies
         primary, replicas = fields(primary), [fields(replica) for replica in replicas]
+        # Having promoted a replica, the failover's leader goes on listing it as one until the others follow it.
+        newest = Address(host.decode(), int(port))
         return _View(
-            primary=Address(host.decode(), int(port)),
+            primary=newest,
             epoch=int(primary["config-epoch"]),
-            is_failing_over="failover_in_progress" in primary["flags"],
+            is_failing_over="failover_in_progress" in primary["flags"] and _address(primary) == newest,
             run_id=run_id.decode(),
             peers={_address(fields(peer)) for peer in peers},
-            replicas={_address(replica) for replica in replicas},
+            replicas={_address(replica) for replica in replicas} - {newest},
             down={_address(replica) for replica in replicas if "s_down" in replica["flags"]},
             unfit={_address(replica) for replica in replicas if _is_unfit(replica)},
         )
