@@ -77,9 +77,9 @@ def test_second_signal_skips_the_grace(busy_worker, client, act):
 
 def test_second_signal_ends_a_worker_whose_loop_is_blocked(busy_worker):
     worker = busy_worker("block_the_loop", 600)
-    worker.signal(signal.SIGINT)
-    worker.signal(signal.SIGTERM)
-    assert worker.wait() in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+    # Nothing shows that the first has arrived, and signals that are pending together count as one.
+    eventually(lambda: worker.signal(signal.SIGTERM) or worker.process.poll(), interval=0.2)
+    assert worker.wait() == 128 + signal.SIGTERM
 
 
 def test_thread_keeps_its_claim_past_the_grace_and_the_close(lw, queue, client):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import itertools
 import os
 import signal
 import threading
@@ -75,18 +76,17 @@ def _stopped_by_signals(worker: Worker) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    is_first = True
+    earlier = itertools.count()  # counts in one step, as a signal can interrupt the handler of the one before
 
     # Not through the loop, which a handler may be blocking.
     def stop(number: int, frame: object) -> None:
-        nonlocal is_first
-        worker.stop(hurry=not is_first)
-        if not is_first:
+        is_repeat = next(earlier) > 0
+        worker.stop(hurry=is_repeat)
+        if is_repeat:
             # Never called off: the loop's executor, or a task that ignores cancelling, can hold up the exit later on.
             timer = threading.Timer(_EXIT_WITHIN, os._exit, [128 + number])
             timer.daemon = True
             timer.start()
-        is_first = False
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
     try:
