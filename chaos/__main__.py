@@ -31,6 +31,9 @@ def main():
     option("--topology", nargs="+", choices=list(TOPOLOGIES), default=list(TOPOLOGIES), help="by default all")
     option("--seconds", type=positive, default=Plan.seconds, help="for how long faults strike (%(default)s)")
     option("--rate", type=positive, default=Plan.rate, help="operations per second and topology (%(default)s)")
+    option(
+        "--operations", type=positive, default=0, help="go on, for up to half as long again, until there are so many"
+    )
     option("--seed", type=int, default=Plan.seed, help="decides the faults and the workload (%(default)s)")
     option("--control", choices=list(CONTROLS), help="instead, run unsafe locks, which the checker must catch")
     option("--keep", action="store_true", help="keep the history and logs even if nothing is wrong")
@@ -38,13 +41,14 @@ def main():
 
     folder, began = Path(tempfile.mkdtemp(prefix="latchwork-chaos-")), now()
     print(f"Seed {options.seed}. The history and logs go to {folder}", flush=True)
-    plans = {name: Plan(name, folder / name, options.seed, options.seconds, options.rate) for name in options.topology}
+    terms = options.seed, options.seconds, options.rate, options.operations / len(set(options.topology))
+    plans = {name: Plan(name, folder / name, *terms) for name in options.topology}
     if options.control:
         verdicts = {options.control: control(options.control, Plan("sentinel", folder / "sentinel"))}
     else:
         with ExitStack() as cleanup:
             runs = {name: cleanup.enter_context(Child(conduct, plan)) for name, plan in plans.items()}
-            deadline = began + options.seconds + _SPARE_SECONDS
+            deadline = began + max(plan.longest for plan in plans.values()) + _SPARE_SECONDS
             verdicts = {name: run.result(deadline - now()) for name, run in runs.items()}
 
     summarise(verdicts)

@@ -30,27 +30,25 @@ class Verdict:
     violations: Counter = field(default_factory=Counter)
     examples: dict = field(default_factory=lambda: defaultdict(list))
 
+    def count(self, event):
+        if event["topic"] == "fault":
+            self.faults[event["kind"]] += 1
+        elif event["topic"] == "setback":
+            self.setbacks[event["kind"]] += 1
+        elif event["kind"] in ("acquire", "release", "send", "cancel", "handle", "tick"):
+            self.operations[event["kind"]] += 1
+        return event
+
 
 def check(events):
     verdict = Verdict()
-    with closing(History(_counted(events, verdict))) as history:
+    with closing(History(map(verdict.count, events))) as history:
         for rule in (_holders, _tokens, _messages, _ticks, _recovery, _reported):
             for name, evidence in rule(history):
                 verdict.violations[name] += 1
                 if verdict.violations[name] <= EXAMPLES:
                     verdict.examples[name].append(evidence)
     return verdict
-
-
-def _counted(events, verdict):
-    for event in events:
-        if event["topic"] == "fault":
-            verdict.faults[event["kind"]] += 1
-        elif event["topic"] == "setback":
-            verdict.setbacks[event["kind"]] += 1
-        elif event["kind"] in ("acquire", "release", "send", "cancel", "handle", "tick"):
-            verdict.operations[event["kind"]] += 1
-        yield event
 
 
 def _holders(history):

@@ -28,11 +28,17 @@ class Recorder:
         os.close(self._file)
 
 
-def read(folder):
+def read(folder, offsets=None):
+    """Every event. Given the same `offsets` again, only those that are new."""
+    offsets = {} if offsets is None else offsets
     for path in sorted(folder.glob("*.jsonl")):
         with path.open("rb") as lines:
-            # A kill can tear the last line.
-            yield from (msgspec.json.decode(line) for line in lines if line.endswith(b"\n"))
+            lines.seek(offsets.setdefault(path, 0))
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    break  # still being written, or torn by a kill
+                offsets[path] += len(line)
+                yield msgspec.json.decode(line)
 
 
 class History:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import latchwork
 from chaos import faults, history
-from chaos.checker import check
+from chaos.checker import Verdict, check
 from chaos.clients import Client
 from chaos.history import Recorder, now
 from chaos.leftovers import leftovers
@@ -39,7 +39,13 @@ class Plan:
     seconds: float = 20
     rate: float = 150
     """Operations per second that the clients aim for together."""
+    operations: float = 0
+    """If there are fewer after `seconds`, the faults go on."""
     replicas: int | None = None
+
+    @property
+    def longest(self):
+        return 1.5 * self.seconds
 
 
 def conduct(plan, scenario=None):
@@ -72,7 +78,6 @@ class Run:
         for client in self.clients:
             client.child.expect("ready", _PATIENCE)
         self._over = threading.Event()
-        self._struck = []
 
     def say(self, news):
         print(f"{self.plan.topology:>8}: {news}", flush=True)
@@ -87,18 +92,29 @@ class Run:
 
     def strike(self):
         """Let the faults strike for the planned time, and wait for the last ones to heal."""
-        began = now()
         with ThreadPoolExecutor(_CLIENTS + 1) as threads:
             threads.submit(self._strike_servers)
             for client in self.clients:
                 threads.submit(self._strike_client, client)
             try:
-                while (left := began + self.plan.seconds - now()) > 0:
-                    time.sleep(min(left, _PROGRESS_EVERY))
-                    size = sum(path.stat().st_size for path in self.plan.folder.glob("*.jsonl"))
-                    self.say(f"{now() - began:.0f} s, {len(self._struck)} faults, {size / 1e6:.1f} MB of history")
+                self._watch()
             finally:
                 self._over.set()
+
+    def _watch(self):
+        plan, began, so_far, offsets = self.plan, now(), Verdict(), {}
+        while True:
+            limit = plan.seconds if so_far.operations.total() >= plan.operations else plan.longest
+            if (left := began + limit - now()) <= 0:
+                return
+            time.sleep(min(left, _PROGRESS_EVERY))
+            for event in history.read(plan.folder, offsets):
+                so_far.count(event)
+                if event["topic"] == "wrong":
+                    self.say(f"{event['kind']}: {event['subject']}")
+            self.say(
+                f"{now() - began:.0f} s, {so_far.faults.total():,} faults, {so_far.operations.total():,} operations"
+            )
 
     def _schedule(self, kinds, name, pauses):
         """Each fault has random numbers of its own, so what one draws does not change the next."""
@@ -126,7 +142,6 @@ class Run:
                 self.servers.wait_healthy()
 
     def note_fault(self, kind, target, began):
-        self._struck.append(kind)
         self.record("fault", kind, target, at=began, until=now(), silences=kind not in faults.BRIEF)
 
     def recover(self):

@@ -86,6 +86,7 @@ class Workload:
         self.lw = kind(role.url, namespace=NAMESPACE, replicas=role.replicas)
         self.queues = [self.lw.queue(name) for name in [*SHARED_QUEUES, role.own]]
         self.serials = itertools.count()
+        self.next_at = now()
         self.awaited = set()
         self.is_stopping = False
 
@@ -131,9 +132,6 @@ class Workload:
 
     async def _repeat(self, activity, step):
         rng = random.Random(f"{self.role.seed} {activity}")
-        # A step is two operations or so, and the long holds are too few to count.
-        interval = 2 * (len(ACTIVITIES) - 1) / self.role.rate
-        next_at = now()
         while not self.is_stopping:
             try:
                 if await step(rng):
@@ -142,8 +140,13 @@ class Workload:
                 self.record("setback", type(error).__name__, activity)
             except Exception:
                 self.record("wrong", "unexpected error", self.role.who, evidence=traceback.format_exc())
-            next_at = max(next_at + interval, now() - 20)  # time that a fault took is made up for
-            await asyncio.sleep(max(interval / 4, next_at - now()))
+            await self._pace()
+
+    async def _pace(self):
+        """The activities share one rate, so they make up for one that is stuck, and for time that a fault took."""
+        interval = 2 / self.role.rate  # a step is two operations or so
+        self.next_at = max(self.next_at + interval, now() - 20)
+        await asyncio.sleep(max(interval, self.next_at - now()))
 
     def _mutex(self, rng):
         return self._lock(rng, f"mutex {rng.randrange(2)}")
