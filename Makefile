@@ -27,6 +27,7 @@ lint: .venv/.installed-dev
 test-all: test-slow test-sentinel test-cluster test-oldest test-newest
 
 test-slow: .venv/.installed-release server
+	@scripts/get-chromium
 	$(BIN)/python $(PYTEST) -m slow
 
 test-sentinel test-cluster: test-%: .venv/.installed-dev server
