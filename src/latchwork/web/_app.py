@@ -8,7 +8,7 @@ import msgspec
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
@@ -19,7 +19,7 @@ from latchwork.web import _metrics, _wire
 from latchwork.web._actions import ACTIONS
 from latchwork.web._guard import Authorize, Guard, with_security_headers
 from latchwork.web._readings import Readings
-from latchwork.web._snapshots import Snapshots, promptly
+from latchwork.web._snapshots import Snapshots
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -47,12 +47,15 @@ def create_app(
 
         async def endpoint(request: Request) -> Response:
             await guard.admit(request)
-            return _wire.reply(await call(await _wire.arguments(request, kind)))
+            try:
+                return _wire.reply(await call(await _wire.arguments(request, kind)))
+            except (ValueError, TypeError, msgspec.DecodeError, ClientDisconnect) as error:
+                raise HTTPException(400, str(error)) from None
 
         return Route(f"/api/{path}", endpoint, methods=[method])
 
     def reading(path: str, read: Callable[[Any], Awaitable[Any]]) -> Route:
-        return route(path, "GET", read, lambda given: promptly(read(given)))
+        return route(path, "GET", read, lambda given: snapshots.promptly(read(given)))
 
     def action(path: str, act: Callable[[AsyncClient, Any], Awaitable[Any]]) -> Route:
         async def call(given: Any) -> Any:
@@ -70,7 +73,6 @@ def create_app(
     async def index(_: Request) -> Response:
         return FileResponse(_STATIC / "index.html")
 
-    refused = (HTTPException, LatchworkError, ValueError, TypeError, msgspec.DecodeError)
     return Starlette(
         routes=[
             Route("/", index),
@@ -80,5 +82,5 @@ def create_app(
             *(action(path, act) for path, act in ACTIONS.items()),
         ],
         middleware=[Middleware(with_security_headers)],
-        exception_handlers=dict.fromkeys(refused, _wire.refusal),
+        exception_handlers={HTTPException: _wire.refusal, LatchworkError: _wire.refusal},
     )

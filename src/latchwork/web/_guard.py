@@ -17,6 +17,7 @@ from latchwork import ConfigError
 
 Authorize: TypeAlias = Callable[[Request], bool | Awaitable[bool]]
 
+_CHALLENGE = {"WWW-Authenticate": 'Bearer realm="latchwork"'}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -51,7 +52,7 @@ class Guard:
         if not (self._has_token(request) or await self._is_authorized(request)):
             if self._token is None:
                 raise HTTPException(403, "the application does not allow you here; sign in to it first")
-            raise HTTPException(401, "send the token, as Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"})
+            raise HTTPException(401, "send the token, as Authorization: Bearer TOKEN", _CHALLENGE)
         if self._read_only and request.method == "POST":
             raise HTTPException(403, "this dashboard is read-only")
 

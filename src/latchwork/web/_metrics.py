@@ -1,6 +1,5 @@
 """Prometheus metrics. Queues and jobs are few and get a label; lock names and ids are unbounded and get none."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from starlette.responses import Response
 
 from latchwork import AsyncJob, LatchworkError, LockStatus, QueueStats
-from latchwork.web._snapshots import Snapshots, promptly
+from latchwork.web._snapshots import Snapshots
 from latchwork.web._trouble import has_failed, longest, was_left_out
 
 _QUEUE_GAUGES: dict[str, tuple[str, Callable[[QueueStats], float]]] = {
@@ -27,12 +26,18 @@ _JOB_GAUGES: dict[str, tuple[str, Callable[[AsyncJob], float | None]]] = {
     "running": ("Runs that are going on.", lambda job: job.running),
     "failed": ("1 if the last run failed or crashed.", has_failed),
     "left_out": ("1 if the latest tick was skipped or missed.", was_left_out),
-    "next_run_timestamp_seconds": ("When the next run is due.", lambda job: job.next_run and job.next_run.timestamp()),
+    "next_run_timestamp_seconds": (
+        "When the next run is due.",
+        lambda job: job.next_run.timestamp() if job.next_run else None,
+    ),
     "last_run_timestamp_seconds": (
         "When the last run was due.",
-        lambda job: job.last_run and job.last_run.due.timestamp(),
+        lambda job: job.last_run.due.timestamp() if job.last_run else None,
     ),
-    "last_run_duration_seconds": ("How long the last run took.", lambda job: job.last_run and job.last_run.duration),
+    "last_run_duration_seconds": (
+        "How long the last run took.",
+        lambda job: job.last_run.duration if job.last_run else None,
+    ),
 }
 
 
@@ -46,9 +51,7 @@ class _Collected:
 
 async def scrape(snapshots: Snapshots) -> Response:
     try:
-        locks, queues, jobs, workers = await promptly(
-            asyncio.gather(snapshots.locks(), snapshots.queues(), snapshots.jobs(), snapshots.workers())
-        )
+        locks, queues, jobs, workers = await snapshots.promptly(snapshots.everything())
     except LatchworkError:
         metrics = []
     else:

@@ -60,10 +60,7 @@ class Readings:
         return {read.__name__: read for read in (*readings, self.jobs, self.job, self.workers)}
 
     async def overview(self, given: Arguments) -> View:
-        shared = self._snapshots
-        locks, queues, jobs, workers = await asyncio.gather(
-            shared.locks(), shared.queues(), shared.jobs(), shared.workers()
-        )
+        locks, queues, jobs, workers = await self._snapshots.everything()
         troubles = [
             *(("lock", lock.name, one) for lock in locks for one in _trouble.of_lock(lock)),
             *(("queue", name, one) for name, stats in queues.items() for one in _trouble.of_queue(stats)),

@@ -7,23 +7,17 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from latchwork import AsyncClient, QueueStats, Unavailable
+from latchwork import AsyncClient, AsyncJob, LockStatus, QueueStats, Unavailable, WorkerInfo
 
 _T = TypeVar("_T")
 
-_PATIENCE = 5
+_PROBE_AFTER = 1
+_PATIENCE = 4
 _FRESH_FOR = 1
+_FRESH_AT_MOST = 10
 _QUEUES_AT_ONCE = 32
 _SAMPLE_EVERY = 5
 _SAMPLES = 180
-
-
-async def promptly(reading: Awaitable[_T]) -> _T:
-    """The client would sit out a failover, but a viewer should hear of it at once."""
-    try:
-        return await asyncio.wait_for(reading, _PATIENCE)
-    except TimeoutError:
-        raise Unavailable(f"the server gave no answer within {_PATIENCE} s") from None
 
 
 class _Shared(Generic[_T]):
@@ -49,7 +43,7 @@ class _Shared(Generic[_T]):
         if task is self._task:
             # A costly listing is kept for longer, so that it takes a third of the time at most.
             now = time.monotonic()
-            self._until = 0 if failed else now + max(_FRESH_FOR, min(2 * (now - started), 2 * _PATIENCE))
+            self._until = 0 if failed else now + max(_FRESH_FOR, min(2 * (now - started), _FRESH_AT_MOST))
 
 
 class Snapshots:
@@ -60,6 +54,21 @@ class Snapshots:
         self.locks = _Shared(client.locks)
         self.jobs = _Shared(client.jobs)
         self.workers = _Shared(client.workers)
+
+    async def promptly(self, reading: Awaitable[_T]) -> _T:
+        """The client would sit out an outage, but a viewer should hear of it. A long listing is no outage."""
+        task = asyncio.ensure_future(reading)
+        try:
+            while not (await asyncio.wait([task], timeout=_PROBE_AFTER))[0]:
+                await asyncio.wait_for(self.workers(), _PATIENCE)
+            return task.result()
+        except TimeoutError:
+            raise Unavailable(f"the server gave no answer within {_PATIENCE} s") from None
+        finally:
+            task.cancel()
+
+    async def everything(self) -> tuple[list[LockStatus], dict[str, QueueStats], list[AsyncJob], list[WorkerInfo]]:
+        return await asyncio.gather(self.locks(), self.queues(), self.jobs(), self.workers())
 
     def expire(self) -> None:
         for shared in self.queues, self.locks, self.jobs, self.workers:

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from latchwork import DuplicateMessage, LatchworkError
+from latchwork import DuplicateMessage, Unavailable
 
 REQUEST_LIMIT = (4096 + 64) * 1024  # the largest body that a queue takes, and its options
 
@@ -52,5 +52,5 @@ def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
 async def refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return reply({"error": error.detail}, error.status_code, error.headers)
-    status = 409 if isinstance(error, DuplicateMessage) else 503 if isinstance(error, LatchworkError) else 400
+    status = 409 if isinstance(error, DuplicateMessage) else 503 if isinstance(error, Unavailable) else 502
     return reply({"error": str(error)}, status)

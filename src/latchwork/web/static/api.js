@@ -8,9 +8,10 @@ export const keepToken = (token) => sessionStorage.setItem(TOKEN, token.trim().r
 export const dropToken = () => sessionStorage.removeItem(TOKEN);
 
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(message, response) {
     super(message.charAt(0).toUpperCase() + message.slice(1));
-    this.status = status;
+    this.status = response?.status ?? 0;
+    this.wantsToken = response?.headers.get("WWW-Authenticate") === 'Bearer realm="latchwork"';
   }
 }
 
@@ -18,16 +19,16 @@ async function request(path, options) {
   const headers = { "Content-Type": "application/json" };
   if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
   const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
-    throw new ApiError(0, "no answer from the dashboard's own process");
+    throw new ApiError("no answer from the dashboard's own process");
   });
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
-  throw new ApiError(response.status, String(answer?.error ?? `unexpected answer, with status ${response.status}`));
+  throw new ApiError(String(answer?.error ?? `unexpected answer, with status ${response.status}`), response);
 }
 
 export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value));
 
-export const get = (path, values = {}) => request(`${path}?${query(values)}`, { signal: AbortSignal.timeout(10_000) });
+export const get = (path, values = {}) => request(`${path}?${query(values)}`, { signal: AbortSignal.timeout(60_000) });
 
 /** `values` may be JSON already. */
 export const post = (path, values) =>

@@ -15,6 +15,7 @@ import { current, href, refresh } from "./route.js";
 
 const EVERY_MS = 2000;
 const PAGES = new Map(Object.entries({ "": home, locks, queues, queue, jobs, job, workers }));
+const OUTAGES = { 502: "The server cannot be used.", 503: "The server is away." };
 const TABS = [
   ["Overview", "", ""],
   ["Locks", "locks", "lock"],
@@ -38,7 +39,7 @@ async function show() {
   if (turn !== turns) return; // a later look has taken over
 
   const error = first.reason ?? second.reason;
-  const isShut = error?.status === 401;
+  const isShut = Boolean(error?.wantsToken);
   const isAway = error && !(error.status >= 400 && error.status < 500);
   overview = isShut ? undefined : (first.value ?? overview);
   if (isShut) {
@@ -70,7 +71,7 @@ function fill(place, content) {
 }
 
 function outageNotice(error) {
-  const what = error.status === 503 ? "The Redis server is away." : "The dashboard is out of reach.";
+  const what = OUTAGES[error.status] ?? "The dashboard is out of reach.";
   const age = shownAt ? ` What you see is from ${shownAt.toLocaleTimeString()}.` : "";
   return h("p", h("strong", what), ` ${visible(error.message)}.${age} Trying again.`);
 }
@@ -96,7 +97,7 @@ function bar(page, isShut, isAway) {
         "div.status",
         overview && h("span.namespace", { title: "Namespace" }, visible(overview.namespace)),
         overview?.read_only && badge("plain", "Read-only"),
-        isAway ? badge("error", "Away") : badge("ok", "Live"),
+        isAway ? badge("error", "Away") : overview && badge("ok", "Live"),
         hasToken() && h("button.quiet", { onclick: signOut }, "Sign out"),
       ),
     ],

@@ -31,7 +31,7 @@ export function latenessChart({ lateness_history: history, lateness }) {
   const peak = Math.max(...samples.map(([, value]) => value));
   const top = [1, 5, 10, 30, 60, 120, 300, 600, 1800].find((step) => step >= peak) ?? Math.ceil(peak / 3600) * 3600;
 
-  const stretches = []; // nothing is drawn for the time in which nobody looked
+  const stretches = []; // between them nobody looked, and the line is dotted
   samples.forEach(([time, value], at) => {
     if (!at || time - samples[at - 1][0] > LONGEST_GAP) stretches.push([]);
     stretches.at(-1).push([100 - (100 * (end - time)) / width, 100 - (100 * value) / top]);
@@ -47,6 +47,7 @@ export function latenessChart({ lateness_history: history, lateness }) {
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
       [0, 50, 100].map((y) => h("line", { x1: 0, x2: 100, y1: y, y2: y })),
       h("path.area", { d: area.join("") }),
+      h("path.guess", { d: `M${stretches.flat().join("L")}` }),
       h("path.line", { d: line.join("") }),
     ),
     h("div.axis", h("small", `${span(width)} ago`), h("small", "now")),

@@ -52,4 +52,10 @@ export function ask({ title, content, verb, tone = "primary", submit }) {
 
 /** A click handler for a change that cannot be undone. */
 export const confirmed = (verb, consequence, path, values, done) => () =>
-  ask({ title: `${verb}?`, content: h("p", consequence), verb, tone: "danger", submit: () => change(path, values, done) });
+  ask({
+    title: `${verb}?`,
+    content: h("p", consequence),
+    verb,
+    tone: "danger",
+    submit: () => change(path, values, done),
+  });

@@ -51,9 +51,11 @@ function update(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue; // the reader opens and closes
-    if (name === "style") old.style.cssText = fresh.style.cssText; // the content security policy forbids the attribute
+    if (name === "style")
+      old.style.cssText = fresh.style.cssText; // the content security policy forbids the attribute
     else if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
+    if (name === "value" && old !== document.activeElement) old.value = value ?? "";
   }
   for (const name of HANDLERS) old[name] = fresh[name];
   adopt(old, fresh);

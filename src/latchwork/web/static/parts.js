@@ -43,8 +43,23 @@ export function table(rows, key, columns) {
   const cell = (row, [title, content, kind = ""]) => h(`td.cell.${kind}`, { "data-title": title }, content(row));
   return h(
     "table",
-    h("thead", h("tr", columns.map(([title, , kind = ""]) => h(`th.cell.${kind}`, { scope: "col" }, title)))),
-    h("tbody", rows.map((row) => h("tr", { key: key(row) }, columns.map((column) => cell(row, column))))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map(([title, , kind = ""]) => h(`th.cell.${kind}`, { scope: "col" }, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) =>
+        h(
+          "tr",
+          { key: key(row) },
+          columns.map((column) => cell(row, column)),
+        ),
+      ),
+    ),
   );
 }
 

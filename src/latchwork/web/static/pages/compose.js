@@ -11,7 +11,14 @@ const delayFields = () =>
   h(
     "div.pair",
     field("Due in", h("input", { name: "amount", type: "number", min: 0, step: "any", placeholder: "0" })),
-    field("Unit", h("select", { name: "unit" }, Object.keys(UNITS).map((unit) => h("option", unit)))),
+    field(
+      "Unit",
+      h(
+        "select",
+        { name: "unit" },
+        Object.keys(UNITS).map((unit) => h("option", unit)),
+      ),
+    ),
   );
 
 const delay = ({ amount, unit }) => Number(amount) * UNITS[unit];
@@ -25,8 +32,17 @@ export function compose(queue) {
       throw new Error(`The body is not JSON: ${error.message}`);
     }
     // The body goes as it was typed, since parsing it here would round large integers.
-    const rest = JSON.stringify({ queue, delay: delay(form), id: form.id.trim() || null, tag: form.tag.trim() || null });
-    await change("messages/send", `{"body":${body},${rest.slice(1)}`, (sent) => `Sent ${sent.id}, due ${relative(sent.due)}.`);
+    const rest = JSON.stringify({
+      queue,
+      delay: delay(form),
+      id: form.id.trim() || null,
+      tag: form.tag.trim() || null,
+    });
+    await change(
+      "messages/send",
+      `{"body":${body},${rest.slice(1)}`,
+      (sent) => `Sent ${sent.id}, due ${relative(sent.due)}.`,
+    );
   }
   const optional = (key) => h("input", { name: key, placeholder: "optional", autocomplete: "off" });
   const content = [

@@ -3,7 +3,21 @@ import { strip } from "../charts.js";
 import { atOnce, confirmed } from "../dialogs.js";
 import { h } from "../dom.js";
 import { absolute, lastLine, number, span, visible } from "../format.js";
-import { action, actions, badge, card, code, empty, heading, listing, name, table, tile, troubles, when } from "../parts.js";
+import {
+  action,
+  actions,
+  badge,
+  card,
+  code,
+  empty,
+  heading,
+  listing,
+  name,
+  table,
+  tile,
+  troubles,
+  when,
+} from "../parts.js";
 import { href } from "../route.js";
 import { pauseButton, subject } from "./queues.js";
 
@@ -31,7 +45,13 @@ export const jobTable = (rows, explained) =>
 function controls(one) {
   const of = { name: one.name };
   const consequence = [name(one.name), " and its history are deleted."];
-  const forget = confirmed("Forget", consequence, "jobs/forget", of, () => ((location.hash = href("jobs")), "Forgotten."));
+  const forget = confirmed(
+    "Forget",
+    consequence,
+    "jobs/forget",
+    of,
+    () => ((location.hash = href("jobs")), "Forgotten."),
+  );
   return actions(
     one.declared ? action("Run now", atOnce("jobs/trigger", of, "Triggered.")) : action("Forget", forget),
     pauseButton("jobs", one),
@@ -56,12 +76,30 @@ export async function job(values) {
 }
 
 function outcome({ status, due, last_due: lastDue, attempt, started, duration, error }) {
-  const gist = error ? lastLine(error) : lastDue ? `until ${absolute(lastDue)}` : duration === null ? "" : span(duration);
+  const gist = error
+    ? lastLine(error)
+    : lastDue
+      ? `until ${absolute(lastDue)}`
+      : duration === null
+        ? ""
+        : span(duration);
   const facts = [`Due ${absolute(due)}`, started && `Started ${absolute(started)}`, attempt && `Attempt ${attempt}`];
   return h(
     "details.row.outcome",
     { key: `${due} ${attempt}` },
-    h("summary", h("span", badge(TONES[status], status)), h(`span.gist.${error ? "error" : ""}`, visible(gist)), when(due)),
-    h("div.inside", h("div.facts", facts.filter(Boolean).map((fact) => h("span", fact))), error && code("Error", error)),
+    h(
+      "summary",
+      h("span", badge(TONES[status], status)),
+      h(`span.gist.${error ? "error" : ""}`, visible(gist)),
+      when(due),
+    ),
+    h(
+      "div.inside",
+      h(
+        "div.facts",
+        facts.filter(Boolean).map((fact) => h("span", fact)),
+      ),
+      error && code("Error", error),
+    ),
   );
 }

@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { confirmed } from "../dialogs.js";
 import { h } from "../dom.js";
 import { number, since, span } from "../format.js";
-import { action, badge, count, listing, name, process, table, troubles } from "../parts.js";
+import { action, badge, listing, name, process, table, troubles } from "../parts.js";
 
 export async function locks({ match }) {
   const { locks: rows, total } = await get("locks", { match });
@@ -13,8 +13,20 @@ export async function locks({ match }) {
 const lockTable = (rows) =>
   table(rows, (lock) => lock.name, [
     ["Lock", (lock) => [name(lock.name), usage(lock), troubles(lock.troubles)], "lead"],
-    ["Held by", (lock) => people(lock.holders.map((one) => holder(lock, one)), lock.holding), "wide"],
-    ["Waiting", (lock) => (lock.waiting ? people(lock.waiters.map(waiter), lock.waiting) : count(0)), "wide"],
+    [
+      "Held by",
+      (lock) =>
+        people(
+          lock.holders.map((one) => holder(lock, one)),
+          lock.holding,
+        ),
+      "wide",
+    ],
+    [
+      "Waiting",
+      (lock) => (lock.waiting ? people(lock.waiters.map(waiter), lock.waiting) : h("span.zero", "nobody")),
+      "wide",
+    ],
   ]);
 
 const usage = (lock) => lock.limit > 1 && badge("plain", `${number(lock.holding)} of ${number(lock.limit)}`);

@@ -45,7 +45,7 @@ export function messageBrowser(queue, { state = "pending", tag, id, offset = 0 }
       "a",
       { href: to({ state: one, tag }), "aria-current": !id && one === state && "true" },
       label,
-      !tag && h("small", number(queue[one])),
+      !tag && h("small", ` ${number(queue[one])}`),
     );
   const label = "Find by id or tag";
   const start = Number(offset);
@@ -57,8 +57,13 @@ export function messageBrowser(queue, { state = "pending", tag, id, offset = 0 }
     h(
       "div.card-head",
       h("div.segments", Object.entries(STATES).map(tab)),
-      h("form", { onsubmit }, h("input.filter", { type: "search", name: "text", placeholder: label, "aria-label": label })),
-      (id || tag) && h("a.chip", { href: to({ state }), title: "Show all" }, id ? "id " : "tag ", name(id || tag), " ×"),
+      h(
+        "form",
+        { onsubmit },
+        h("input.filter", { type: "search", name: "text", placeholder: label, "aria-label": label }),
+      ),
+      (id || tag) &&
+        h("a.chip", { href: to({ state }), title: "Show all" }, id ? "id " : "tag ", name(id || tag), " ×"),
       !id && messages.length > 0 && actions(bulk(queue, state, tag)),
     ),
     messages.length ? messages.map((message) => row(queue.name, message, Boolean(id), to)) : empty(none),
@@ -111,7 +116,11 @@ function row(queue, message, isFound, to) {
 }
 
 function remedies(queue, { id, state }) {
-  if (state === "dead") return action("Requeue", atOnce("messages/requeue", { queue, id }, (sent) => `Requeued as ${sent.id}.`));
+  if (state === "dead")
+    return action(
+      "Requeue",
+      atOnce("messages/requeue", { queue, id }, (sent) => `Requeued as ${sent.id}.`),
+    );
   const consequence = [name(id), state === "pending" ? " is deleted, and never runs." : " runs on, but gets no retry."];
   const done = ({ outcome }) => (outcome === "removed" ? "Cancelled." : "It is running, and gets no retry.");
   return [

@@ -20,7 +20,9 @@ export async function home(_, overview) {
     h(
       `section.card.verdict.${troubles[0]?.severity ?? "ok"}`,
       h("h1", total ? `${plural(total, "thing")} need${total === 1 ? "s" : ""} attention` : "All is well"),
-      total ? h("ul", troubles.map(trouble)) : h("p.subtitle", "No stuck lock, late queue, dead message or failed job."),
+      total
+        ? h("ul", troubles.map(trouble))
+        : h("p.subtitle", "No stuck lock, late queue, dead message or failed job."),
       total > troubles.length && h("p.foot", `And ${number(total - troubles.length)} more, on the other pages.`),
     ),
     h(

@@ -15,7 +15,8 @@ export function signIn(wasRefused) {
     h("h1", "Sign in"),
     h("p.subtitle", "Open the link that the dashboard printed when it started, or enter its token."),
     field("Token", h("input", { name: "token", type: "password", required: true, autofocus: true })),
-    wasRefused && h("p.trouble.error", { role: "alert" }, "That token is not right. A random one changes at each start."),
+    wasRefused &&
+      h("p.trouble.error", { role: "alert" }, "That token is not right. A random one changes at each start."),
     h("button.primary", "Sign in"),
   );
 }

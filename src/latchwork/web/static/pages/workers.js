@@ -9,7 +9,13 @@ export async function workers({ match }) {
   return listing({ title: "Workers", subtitle, none, match, rows, total, content: workerTable });
 }
 
-const links = (page, names) => (names.length ? h("div.chips", names.map((one) => link(page, one))) : h("span.zero", "none"));
+const links = (page, names) =>
+  names.length
+    ? h(
+        "div.chips",
+        names.map((one) => link(page, one)),
+      )
+    : h("span.zero", "none");
 
 const workerTable = (rows) =>
   table(rows, (worker) => worker.id, [
