@@ -65,6 +65,7 @@ def test_a_long_body_is_clipped_in_a_listing_and_whole_by_id(client, api):
     assert api.get("message", queue="mail", id="long")["body"] == "字" * 100_000
 
 
+@pytest.mark.own_server  # a Cluster cannot drain a source
 def test_a_body_that_is_not_json_is_given_as_its_bytes(client, api, server, namespace):
     source = f"{namespace}:foreign"
     server.primary_of(source).redis.zadd(source, {b"\xff<not json>": 0})
