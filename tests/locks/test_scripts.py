@@ -206,13 +206,23 @@ def test_tokens_grow_while_the_clock_stands_or_goes_back(server):
     assert tokens == sorted(set(tokens))
 
 
-def test_release_opens_the_gate_of_the_head_alone(server):
+def test_release_opens_the_gate_of_the_head_alone_and_no_gate_stays(server):
     bucket = Bucket(server)
     holder, *waiters = ids = [bucket.new_id() for _ in range(3)]
     for id in ids:
         bucket.acquire(id, gated=True)
     bucket.run(store.RELEASE, NAME, holder)
     assert [bucket.redis.exists(bucket.gate(id)) for id in waiters] == [1, 0]
+    bucket.now += 3 * SECOND  # the head has died at its gate
+    bucket.acquire(bucket.new_id())
+    assert [bucket.redis.exists(bucket.gate(id)) for id in waiters] == [0, 0]
+
+
+def test_lapsed_lease_is_not_renewed_though_nobody_else_wants_it(server):
+    bucket = Bucket(server)
+    bucket.acquire(id := bucket.new_id())
+    bucket.now += SECOND
+    assert list(bucket.run(store.RENEW, NAME, id, store.renewal(b"h", 1))) == [store.GONE]
 
 
 def test_ordinary_use_sweeps_the_names_of_dead_holders(server):
