@@ -119,6 +119,11 @@ def test_closed_pipe_is_no_error(start, client, form):
     assert (process.wait(30), process.stderr.read()) == (0, "")
 
 
+def test_name_that_the_locale_cannot_spell_is_escaped(start, client):
+    client.queue("Zoë").send(1)
+    assert r"Zo\xeb" in start("queues", env={"PYTHONIOENCODING": "ascii"}).communicate()[0]
+
+
 def test_shell_completes_commands(start):
     words = {"_LATCHWORK_COMPLETE": "complete_bash", "COMP_WORDS": "latchwork res", "COMP_CWORD": "1"}
     assert sorted(start(env=words).communicate()[0].split()) == ["reschedule", "resume"]

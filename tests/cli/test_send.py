@@ -40,7 +40,8 @@ def test_durations_as_people_type_them(cli, client, typed, seconds):
         (["1", "--in", "nan"], 1, "finite"),
         (["1", "--at", "2040-01-01T09:00"], 2, "no time zone"),
         (["1", "--at", "2040-01-01T09:00Z", "--in", "1"], 2, "not both"),
-        (["{n: 1}"], 1, "not JSON"),
+        (["{n: 1}"], 1, "read as JSON"),
+        (["0.12345678901234567890123"], 1, "would be rounded"),
         (["--file", "no-such-file"], 1, "No such file"),
         (["--id", "a"], 2, "one message"),
     ],
@@ -71,8 +72,8 @@ def test_files_as_people_save_them(cli, client, tmp_path, data):
 
 @pytest.mark.parametrize(
     "bad",
-    [b"{oops", b'"\xe9"', b"[" * 300 + b"]" * 300, b"[" * 100_000, b'"%b"' % (b"x" * 5_000_000)],
-    ids=["syntax", "encoding", "deep", "deeper", "large"],
+    [b"{oops", b'"\xe9"', b"[" * 300 + b"]" * 300, b"[" * 100_000, b'"%b"' % (b"x" * 5_000_000), b"1e999"],
+    ids=["syntax", "encoding", "deep", "deeper", "large", "infinite"],
 )
 def test_bad_line_is_named_and_so_is_what_was_sent(cli, client, bad):
     remarks = cli("send", "q", input=b"1\n\n" * 250 + bad + b"\n2\n", status=1).stderr

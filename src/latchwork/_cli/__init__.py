@@ -4,8 +4,13 @@
 through `output`. `supervise` and `guard` run another program under a lease.
 """
 
+import io
+import sys
+
 
 def main() -> None:
     from latchwork._cli.app import app  # here, so that the demo's processes start without typer
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale cannot spell
     app(prog_name="latchwork")

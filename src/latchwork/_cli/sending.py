@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import sys
 from collections import deque
@@ -83,9 +84,19 @@ def _destination(lw: Client, name: str, is_new: bool) -> Queue[Any]:
     return queue
 
 
+def _float(text: str) -> float:
+    digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
+    if len(digits) > sys.float_info.dig + 2 or math.isinf(number := float(text)):
+        raise ValueError("a number does not fit a float, so it would be rounded; put it in quotes")
+    return number
+
+
+_decode = msgspec.json.Decoder(float_hook=_float).decode
+
+
 def _parse(text: str) -> Any:
     try:
-        return msgspec.json.decode(text.strip())
+        return _decode(text.strip())
     except UnicodeError:
         raise ValueError("it is not UTF-8 text") from None
     except RecursionError:
@@ -99,7 +110,7 @@ def _parse_argument(text: str) -> Any:
         return _parse(text)
     except ValueError as error:
         hint = "to send a file, use --file" if os.path.isfile(text) else """quote it as in '{"id": 1}' or '"text"'"""
-        raise ValueError(f"the body is not JSON ({error}); {hint}") from None
+        raise ValueError(f"the body cannot be read as JSON ({error}); {hint}") from None
 
 
 class _Upload:
