@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import redis
 
 import latchwork
 from tests.support.processes import report
@@ -81,6 +82,32 @@ def loop_ends_with_calls_in_flight(client):
     client.close()
 
 
+def loop_ends_during_the_greeting(client):
+    async def main():
+        sending = asyncio.create_task(client.aio.queue("q").send(1))
+        await eventually_async(lambda: Unhurried.asked)
+        return sending
+
+    client.servers()
+    Unhurried.is_slow = True
+    asyncio.run(main())
+    Unhurried.is_slow = False
+    client.close()
+
+
+class Unhurried(redis.CredentialProvider):
+    is_slow = asked = False
+
+    def get_credentials(self):
+        return "default", "any"
+
+    async def get_credentials_async(self):
+        if Unhurried.is_slow:
+            Unhurried.asked = True
+            await asyncio.Event().wait()
+        return self.get_credentials()
+
+
 def close_is_cancelled(client):
     async def main():
         await use(client.aio)
@@ -100,6 +127,7 @@ ENDINGS = [
     used_blocking_and_closed_async,
     many_short_lived_loops,
     loop_ends_with_calls_in_flight,
+    loop_ends_during_the_greeting,
     close_is_cancelled,
 ]
 
@@ -110,7 +138,7 @@ def leftovers(url, options):
     for ending in ENDINGS:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            client = latchwork.Client(url, redis_options=options)
+            client = latchwork.Client(url, redis_options={**options, "credential_provider": Unhurried()})
             ending(client)
             left = [thread.name for thread in threading.enumerate()[1:]]
             left += ["descriptor"] * (psutil.Process().num_fds() - descriptors)

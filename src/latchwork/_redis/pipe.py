@@ -2,9 +2,11 @@
 
 import asyncio
 import contextvars
+from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
 import redis
+from redis.asyncio.connection import AbstractConnection
 
 from latchwork._redis.dialer import Dialer, pack_wait
 from latchwork._redis.faults import REDIS_ERRORS, Passing, TimedOut, check_wait, diagnose, unsent
@@ -30,6 +32,7 @@ class Pipe:
         self._address = address
         self._loop = asyncio.get_running_loop()
         self._connection = dialer.asynchronous(address)
+        self._connection.redis_connect_func = self._connection.redis_connect_func or self._greet
         self._transport: asyncio.WriteTransport | None = None
         self._context = contextvars.Context()
         self._waiting: list[_Request] = []
@@ -96,14 +99,22 @@ class Pipe:
     async def _connect(self) -> asyncio.WriteTransport:
         self._allow(self._dialer.connect_timeout)
         await self._connection.connect()  # type: ignore[no-untyped-call]
+        return self._take_transport()
+
+    async def _greet(self, connection: AbstractConnection) -> None:
+        self._take_transport()  # already now, as the greeting may be cut short
+        await connection.on_connect()
+
+    def _take_transport(self) -> asyncio.WriteTransport:
         self._transport = cast(asyncio.StreamWriter, self._connection._writer).transport
         return self._transport
 
     async def _disconnect(self) -> None:
         # redis-py closes politely, which waits for a frozen server to take what is buffered, or to end TLS.
         transport, self._transport = self._transport, None
-        if transport and not transport.is_closing():
-            transport.abort()
+        if transport:
+            with suppress(AttributeError):  # how Python 3.11 answers for a TLS connection that has ended
+                transport.abort()
         await self._connection.disconnect(nowait=True)
 
     def _next_batch(self) -> list[_Request]:
