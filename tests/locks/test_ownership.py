@@ -68,6 +68,13 @@ def test_reused_pool_thread_is_a_stranger(client):
         assert pool.submit(contextvars.copy_context().run, lock.try_acquire).result() is None
 
 
+def test_next_job_of_a_pool_that_copies_no_context_is_a_stranger(client):
+    lock = client.lock("a", reentrant=True)
+    with ThreadPoolExecutor(1) as pool:
+        assert all(pool.submit(lambda: [lock.try_acquire(), lock.try_acquire()]).result())
+        assert pool.submit(lock.try_acquire).result() is None
+
+
 @pytest.mark.parametrize(
     ("outer", "inner"), [({}, {}), ({}, {"shared": True}), ({"shared": True}, {"reentrant": True})]
 )

@@ -185,3 +185,11 @@ def test_jdk_string_follows_javas_stream_format(text, body):
 def test_jdk_string_refuses_bytes():
     with pytest.raises(TypeError, match="must be a str"):
         jdk_string(b"a")
+
+
+def test_long_wait_for_a_plain_lock_is_logged_once(lw, namespace, caplog, monkeypatch):
+    monkeypatch.setattr("latchwork._locks.waiting._LONG_WAIT", 0)
+    with lw.plain_lock(namespace), pytest.raises(LockTimeout):
+        lw.plain_lock(namespace, wait=0.5).acquire()
+    (line,) = [message for message in caplog.messages if "so far" in message]
+    assert f'"{namespace}", which is locked' in line

@@ -12,7 +12,7 @@ from latchwork._core.times import Duration, clock, seconds
 from latchwork._locks.grant import Grant
 from latchwork._locks.keeper import Keeper
 from latchwork._locks.mechanism import Farewell, Mechanism
-from latchwork._locks.owner import Owner, Owners
+from latchwork._locks.owner import Owner, Owners, pool_job
 from latchwork.errors import LatchworkError, LeaseLost
 
 log = logging.getLogger("latchwork.locks")
@@ -26,6 +26,7 @@ class BaseLease:
         "_grant",
         "_in_block",
         "_interrupted",
+        "_job",
         "_key",
         "_mechanism",
         "_owner",
@@ -65,6 +66,7 @@ class BaseLease:
     def _begin(self) -> None:
         self._grant.users.add(self)
         if self._mechanism.reentrant:
+            self._job = pool_job()
             self._own()
         if self._grant.is_over:
             self._grant_ended()

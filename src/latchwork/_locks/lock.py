@@ -9,6 +9,7 @@ from latchwork._core.telemetry import Telemetry, telemetry
 from latchwork._locks.grant import Grant
 from latchwork._locks.lease import BaseLease, owners
 from latchwork._locks.mechanism import Mechanism
+from latchwork._locks.owner import pool_job
 from latchwork._redis.session import Hub, Session
 from latchwork.errors import Deadlock, LockTimeout
 
@@ -89,7 +90,10 @@ class BaseLock(Generic[_L]):
             for outer in reversed(own):
                 held = outer._grant.mechanism
                 fits = held.limit == wanted.limit and (wanted.shared or not held.shared)
-                if fits and outer._grant.session is session and not outer._released:
+                is_ours = outer._grant.session is session and (
+                    not outer._mechanism.reentrant or outer._job is pool_job()
+                )
+                if fits and is_ours and not outer._released:
                     if outer._in_block:
                         outer.check()  # a fresh grant would hide the gap from the block around us
                     if outer.held:

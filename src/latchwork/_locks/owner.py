@@ -4,6 +4,7 @@ Neither is enough alone. Pools reuse threads, and child tasks inherit contexts.
 """
 
 import asyncio
+import inspect
 import threading
 from contextvars import ContextVar
 from typing import Generic, TypeVar
@@ -43,6 +44,14 @@ class Owners(Generic[_Lease]):
             self._current.set(owner)
         owner.leases.setdefault(lock, []).append(lease)
         return owner
+
+
+def pool_job() -> object:
+    """What tells this job of a `ThreadPoolExecutor` from the next, which gets the same thread and the same context."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != "concurrent.futures.thread":
+        frame = frame.f_back
+    return frame
 
 
 def _runner() -> object:

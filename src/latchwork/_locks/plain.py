@@ -17,6 +17,7 @@ from latchwork._locks import store
 from latchwork._locks.grant import Grant
 from latchwork._locks.keeper import Keeper
 from latchwork._locks.mechanism import Mechanism
+from latchwork._locks.waiting import LongWait
 from latchwork._redis.session import Session
 from latchwork.errors import Unavailable
 from latchwork.interop import jdk_string
@@ -76,6 +77,7 @@ class Plain(Mechanism):
         id = session.new_id()
         give_up_at = math.inf if wait is None else clock() + wait
         lifetime = min(self.ttl, self.max_hold)
+        long_wait = LongWait(self.name, clock())
         is_waiting = False
         stale_grants = 0
         try:
@@ -101,6 +103,7 @@ class Plain(Mechanism):
                     return _obstacle(reply[1])
                 else:
                     is_waiting = True
+                    long_wait.note(sent_at, _obstacle(reply[1]))
                     # The other programs announce no release, so this lock has to poll.
                     await runtime.sleep(max(0, min(random.uniform(0.2, 1) * _POLL, give_up_at - clock())))
                     if session.closed:

@@ -23,6 +23,23 @@ log = logging.getLogger("latchwork.locks")
 _LONG_WAIT = 10
 
 
+class LongWait:
+    """Logs a wait once, when it has become long."""
+
+    def __init__(self, name: str | bytes, began: float) -> None:
+        self.report_at = began + _LONG_WAIT
+        self._name = name
+        self._began = began
+
+    def note(self, now: float, obstacle: object) -> None:
+        if now >= self.report_at:
+            self.report_at = math.inf
+            fields = {"lock": self._name}
+            log.warning(
+                "waited %.0f s so far for %s, %s", now - self._began, quoted(self._name), obstacle, extra=fields
+            )
+
+
 class Wait:
     def __init__(
         self,
@@ -37,9 +54,8 @@ class Wait:
         self._runtime = runtime
         self._mechanism = mechanism
         self._args = args
-        self._began = began
         self._give_up_at = math.inf if wait is None else began + wait
-        self._report_at = began + _LONG_WAIT
+        self._long = LongWait(mechanism.name, began)
         self._place: Place | None = None
 
     async def sit_out(self, busy: store.Busy | None, is_gated: bool) -> Grant | store.Busy:
@@ -80,12 +96,10 @@ class Wait:
                 self._place.leave()
 
     def _pause(self, busy: store.Busy) -> float:
-        now, name = clock(), self._mechanism.name
-        if now >= self._report_at:
-            self._report_at = math.inf
-            log.warning("waited %.0f s so far for %s, %s", now - self._began, quoted(name), busy, extra={"lock": name})
+        now = clock()
+        self._long.note(now, busy)
         look_in = 3600 if busy.look_in < 0 else busy.look_in / MICRO
-        return min(look_in, self._give_up_at - now, self._report_at - now)
+        return min(look_in, self._give_up_at - now, self._long.report_at - now)
 
     async def _sleep(self, seconds: float) -> None:
         if self._place is None:
