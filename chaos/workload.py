@@ -24,7 +24,8 @@ from tests.support.processes import listen, report
 
 NAMESPACE = "chaos"
 SHARED_QUEUES = ["red", "green", "blue"]
-ACTIVITIES = ["mutex", "many mutexes", "readers and writers", "semaphore", "long hold", "send 1", "send 2"]
+ACTIVITIES = ["mutex", "readers and writers", "semaphore", "long hold"]
+ACTIVITIES += [f"{kind} {n}" for n in (1, 2, 3) for kind in ("many mutexes", "send")]
 SERVICES = ["handle", "tick"]
 _LOOK_EVERY = 0.05
 _TTL = 2
@@ -93,8 +94,8 @@ class Workload:
     async def obey(self):
         async with AsyncExitStack() as stack:
             await self._start_worker(stack)
-            steps = [self._mutex, self._many_mutexes, self._read_or_write, self._semaphore, self._long_hold]
-            steps += [self._send, self._send]
+            steps = [self._mutex, self._read_or_write, self._semaphore, self._long_hold]
+            steps += [self._many_mutexes, self._send] * 3
             lanes = [self._start(partial(self._repeat, *lane)) for lane in zip(ACTIVITIES, steps, strict=True)]
             report("ready")
             while True:
