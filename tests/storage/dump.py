@@ -49,7 +49,7 @@ def fill(lw):
 
 if __name__ == "__main__":
     with (
-        mock.patch.object(socket, "gethostname", lambda: "web-1"),
+        mock.patch.object(socket, "gethostname", return_value="web-1"),
         Server() as server,
         latchwork.Client(server.url) as lw,
     ):
