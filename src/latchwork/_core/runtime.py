@@ -7,7 +7,7 @@ coroutine in one step, with no event loop.
 from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
-from latchwork._core.script import Keys, Script
+from latchwork._core.script import Call, Keys, Script
 
 _T = TypeVar("_T")
 
@@ -33,6 +33,9 @@ class Runtime(Protocol):
 
         With a `gate`, the server holds the script back until something is pushed to that list, or for `GATE_WAIT`.
         """
+
+    async def call_each(self, calls: Sequence[Call]) -> list[Any]:
+        """Run independent scripts in about one round trip."""
 
     def can_gate(self) -> bool:
         """Whether a connection can be spared for a gate."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from latchwork._core.checks import quoted
 from latchwork._core.runtime import Runtime
-from latchwork._core.script import Keys, Script
+from latchwork._core.script import Call, Keys, Script
 from latchwork._core.times import MICRO, instant
 from latchwork.errors import Unavailable
 
@@ -22,6 +22,7 @@ NAMES = Script(__file__, "names", durable=False)
 REVOKE = Script(__file__, "revoke")
 
 BUCKETS = 128
+_SCANS = 16
 RENEWED, GONE, REVOKED, LOOK = b"+-r?"
 
 _TERMS = struct.Struct(">QIB")
@@ -140,12 +141,15 @@ async def statuses(runtime: Runtime, keys: Keys, names: Sequence[bytes]) -> list
 
 async def in_use(runtime: Runtime, prefix: bytes) -> list[LockStatus]:
     found: dict[str, LockStatus] = {}
-    for keys in buckets(prefix):
-        cursor = None
-        while cursor != b"0":
-            cursor, names = await runtime.call(NAMES, keys, [cursor or b"0"])
-            found.update((one.name, one) for one in await statuses(runtime, keys, names) if one.holding or one.waiting)
-    return [found[name] for name in sorted(found)]
+    scans = [Call(NAMES, keys, [b"0"]) for keys in buckets(prefix)]
+    while scans:
+        # A few buckets at a time: the server runs a pipeline without a break.
+        some, scans = scans[:_SCANS], scans[_SCANS:]
+        for scan, (cursor, names) in zip(some, await runtime.call_each(some), strict=True):
+            found.update((one.name, one) for one in await statuses(runtime, scan.keys, names))
+            if cursor != b"0":
+                scans.append(Call(NAMES, scan.keys, [cursor]))
+    return [one for _, one in sorted(found.items()) if one.holding or one.waiting]
 
 
 async def revoke(runtime: Runtime, keys: Keys, name: bytes, token: int) -> bool:

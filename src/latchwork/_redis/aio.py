@@ -1,12 +1,13 @@
 """The runtime for one event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from latchwork._core.script import Call
 from latchwork._core.threads import Threads
 from latchwork._core.times import clock
 from latchwork._redis.calls import Caller
@@ -73,6 +74,13 @@ class AsyncRuntime(Caller):
                 self._finalizer = self._close_with_loop()
                 await anext(self._finalizer)
         return await pipe.submit(commands, count, replicas)
+
+    async def call_each(self, calls: Sequence[Call]) -> list[Any]:
+        replies = await asyncio.gather(*(self.call(*call) for call in calls), return_exceptions=True)
+        for reply in replies:
+            if isinstance(reply, BaseException):
+                raise reply
+        return replies
 
     async def survey(self) -> Layout:
         if self._surveying is None or self._surveying.done():

@@ -49,6 +49,10 @@ class BlockingRuntime(Caller):
             raise fault
         return reply
 
+    async def call_each(self, calls: Sequence[Call]) -> list[Any]:
+        replies = self.pipeline(calls, timeout=1)
+        return [await self.call(*call) if reply is None else reply for call, reply in zip(calls, replies, strict=True)]
+
     def can_gate(self) -> bool:
         return len(self._gated) < self._spare
 
