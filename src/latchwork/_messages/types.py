@@ -128,7 +128,7 @@ class Backoff:
 
 
 class Rate:
-    """At most `n` messages started in any `per` seconds, by all workers together, evenly spaced."""
+    """`n` messages in `per` seconds, for all workers together, evenly spaced. A window can get 1% more, rounded up."""
 
     def __init__(self, n: int, per: Duration = 1) -> None:
         self.n = count(n, "a rate's n", least=1)
