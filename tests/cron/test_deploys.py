@@ -31,6 +31,21 @@ def test_new_schedule_rules_from_its_start_and_the_old_one_again_after_a_rollbac
     expect(job, ("done", at(1)), ("done", at(2, 10)), ("done", at(3)))
 
 
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_ticks_that_an_old_schedule_left_unfired_are_on_record(deploy, clock, job, proxy, is_paused):
+    clock.set(at(1, 7))
+    deploy(DAILY, idle)()
+    if is_paused:
+        job().pause()
+    clock.set(at(3, 12))
+    dropped = proxy.drop_reply(b"left_over")
+    deploy(LATER, idle, url=proxy.url)
+    assert dropped.is_set()
+    assert job().schedule == LATER
+    missed = [(one.status, one.due, one.last_due) for one in job().history]
+    assert missed == ([] if is_paused else [("missed", at(1), at(3))])
+
+
 def test_restarting_an_old_process_does_not_flip_the_schedule(deploy, job):
     stop_old = deploy(DAILY, idle)
     deploy(LATER, idle)

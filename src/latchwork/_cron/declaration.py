@@ -45,8 +45,7 @@ class Declaration:
         at_most_once: bool,
         timeout: Duration | None,
     ) -> None:
-        name_bytes(name, "a job's name")
-        self.name = name
+        self.name = name_bytes(name, "a job's name").decode()  # a plain str, whatever subclass was given
         self.timetable = timetable
         self.overlaps = choice(overlap, "overlap", ("skip", "allow")) == "allow"
         self.missed = choice(missed, "missed", ("latest", "skip", "all"))
@@ -75,4 +74,4 @@ class Declaration:
         while tick is not None and len(ticks) < wanted:
             ticks.insert(0, tick)
             tick = self.timetable.latest(cursor, tick - 1)
-        return Plan(upto, ticks, None if tick is None else (self.timetable.next(cursor) or tick, tick))
+        return Plan(upto, ticks, None if tick is None else self.timetable.span(cursor, tick))

@@ -30,6 +30,14 @@ class Finished(msgspec.Struct, omit_defaults=True):
     retry_in: int | None = None
 
 
+class LeftOver(msgspec.Struct, omit_defaults=True):
+    """The first and the last of the ticks that an outgoing definition has left unfired since the cursor, if any."""
+
+    key: str
+    cursor: int
+    missed: tuple[int, int] | None = None
+
+
 class Report(msgspec.Struct, omit_defaults=True):
     """What a worker has to say about one job."""
 
@@ -43,6 +51,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     cursor: int | None = None
     upto: int | None = None
     missed: tuple[int, int] | None = None
+    left_over: LeftOver | None = None
 
 
 class StoredRun(msgspec.Struct):
@@ -60,6 +69,8 @@ class Standing(msgspec.Struct):
     rules: bool
     runs: list[StoredRun]
     look_at: int | None = None
+    outgoing: Definition | None = None
+    """It gives way to another as soon as a report says what it has left over."""
 
 
 class StoredJob(msgspec.Struct):

@@ -38,6 +38,11 @@ class Timetable(ABC):
                 upto = middle
         return found
 
+    def span(self, after: int, upto: int) -> tuple[int, int] | None:
+        """The first and the last tick in (after, upto]."""
+        last = self.latest(after, upto)
+        return None if last is None else (self.next(after) or last, last)
+
 
 class Calendar(Timetable):
     def __init__(self, schedule: Schedule) -> None:

@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from latchwork._core.checks import quoted
@@ -14,6 +15,7 @@ from latchwork._core.telemetry import telemetry
 from latchwork._core.times import MICRO, clock, delay_micros, instant
 from latchwork._cron import store
 from latchwork._cron.declaration import Declaration
+from latchwork._cron.timetable import Definition
 from latchwork._cron.types import Tick
 from latchwork._messages.types import Backoff
 from latchwork._redis.session import Session
@@ -37,6 +39,8 @@ class _Job:
     tokens: set[int] = field(default_factory=set)
     """Of the runs that were started here and that the server still lists."""
     finished: list[store.Finished] = field(default_factory=list)
+    outgoing: tuple[Definition, int] | None = None
+    """A definition that is about to give way, and its cursor."""
 
 
 @dataclass
@@ -160,6 +164,11 @@ class Scheduler(Service):
         if job.cursor is not None and (plan := one.plan(job.cursor, now, self._since)):
             report.cursor = job.cursor
             report.upto, report.ticks, report.missed = plan
+        if job.outgoing:
+            definition, cursor = job.outgoing
+            report.left_over = store.LeftOver(definition.key, cursor)
+            with suppress(ValueError):  # a zone that this host lacks must not keep the old schedule in power
+                report.left_over.missed = definition.timetable().span(cursor, now)
         return report
 
     def _follow(self, job: _Job, standing: store.Standing, now: int) -> None:
@@ -169,6 +178,9 @@ class Scheduler(Service):
                 self._begin(job, stored)
         job.tokens = {stored.token for stored in standing.runs}
         job.cursor = standing.cursor if standing.rules else None
+        job.outgoing = (standing.outgoing, standing.cursor) if standing.outgoing else None
+        if job.outgoing:
+            self._to_report[job] = None
         # One that does not rule still asks at each of its own ticks: nobody tells it when it rules again.
         tick = declaration.timetable.next(standing.cursor if standing.rules else now)
         if tick is not None and tick < self._since and declaration.missed == "skip":

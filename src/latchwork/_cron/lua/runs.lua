@@ -13,6 +13,10 @@ local function record(name, job, outcome)
   end
 end
 
+local function record_missed(name, job, range)
+  record(name, job, { status = 'missed', due = range[1], last_due = range[2] })
+end
+
 -- Records the end of an attempt. Returns whether the run stays, to be tried again.
 local function end_attempt(name, job, run, result)
   record(name, job, {
@@ -52,7 +56,7 @@ end
 -- Turns the ticks of the report into runs, unless they would overlap.
 local function issue(job, report)
   if report.missed then
-    record(report.name, job, { status = 'missed', due = report.missed[1], last_due = report.missed[2] })
+    record_missed(report.name, job, report.missed)
   end
   -- Making up for missed ticks must not cost new ones, so these join the line.
   local is_behind = #report.ticks > 1 or any(job.runs, function(run)

@@ -2,8 +2,8 @@
 -- Takes a worker's reports on some jobs: declares them, records finished runs, issues ticks, and starts what may start.
 -- For each job it returns all the runs that this worker owns, so a repeat or a lost reply changes nothing.
 --! include jobs
---! include definitions
 --! include runs
+--! include definitions
 local me, reports = ARGV[2], cmsgpack.unpack(ARGV[3])
 
 if not format then
@@ -24,11 +24,11 @@ local function step(report)
   if is_serving(me) then
     enrol(job, me, report.definition)
   end
-  local is_contested = elect(job)
+  local is_contested, outgoing = elect(job, report)
   settle(job, me, report)
 
   local takes_work = is_serving(me) and not report.is_stopping
-  local rules = takes_work and job.ruling == report.definition.key
+  local rules = takes_work and not outgoing and job.ruling == report.definition.key
   if rules and report.cursor == job.cursor and report.upto <= now then
     job.cursor = report.upto
     if not job.paused then
@@ -51,7 +51,7 @@ local function step(report)
   if packed ~= before or #mine > 0 then
     redis.call('HSET', jobs, 'j' .. name, packed)
   end
-  return { cursor = job.cursor, rules = rules, look_at = next_look(job), runs = mine }
+  return { cursor = job.cursor, rules = rules, look_at = next_look(job), runs = mine, outgoing = outgoing }
 end
 
 local replies = {}
