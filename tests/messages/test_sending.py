@@ -1,3 +1,4 @@
+import enum
 import math
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,7 @@ def test_ids_are_compared_as_text(queue):
     queue.send("int", id=7)
     queue.send("uuid", id=key)
     assert bodies([queue.get("7"), queue.get(str(key))]) == ["int", "uuid"]
+    assert queue.get(enum.Enum("Slot", {"LUCKY": 7}, type=int).LUCKY).body == "int"
 
 
 @pytest.mark.parametrize("text", ["{a}:b", "*", " ", "订单\n\x00", "\xff" * 512])
@@ -184,3 +186,14 @@ def test_bad_input_is_refused_and_stores_nothing(queue, server, namespace):
         with pytest.raises(TypeError, match="use send"):
             queue.send_many(items)
     assert stored(server, namespace) == {}
+
+
+def test_listing_ends_though_its_loop_postpones_and_copies_each_message(queue):
+    queue.send_many(range(120))
+    met = []
+    for message in queue.messages():
+        met.append(message.body)
+        assert len(met) <= 120
+        queue.reschedule(message.id, delay=60)
+        queue.send(message.body, delay=60)
+    assert met == list(range(120))

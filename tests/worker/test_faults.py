@@ -192,3 +192,21 @@ def test_worker_that_cannot_start_raises(connect_lw, own_server):
     lw.queue("q").handler(lambda message: None)
     with pytest.raises(Unavailable), lw.running():
         pass
+
+
+def test_outage_longer_than_the_lease_does_not_repeat_a_run(connect, proxy, client):
+    cut_off, queue, attempts, go = connect(proxy.url), client.queue("q"), [], threading.Event()
+    for one in queue, cut_off.queue("q"):
+        one.handler(lease=30 if one is queue else 0.3)(lambda message: (attempts.append(message.attempt), go.wait(20)))
+    queue.send("long")
+    with cut_off.running():
+        eventually(lambda: attempts)
+        proxy.refuse()
+        time.sleep(0.4)
+        queue.send("next")
+        with client.running():  # the first to reach the server again
+            eventually(lambda: len(attempts) >= 2)
+            proxy.restore()
+            go.set()
+            eventually(lambda: is_empty(queue))
+    assert attempts == [1, 1]

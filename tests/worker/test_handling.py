@@ -321,3 +321,35 @@ def test_bad_declarations_are_refused(client):
     queue.handler(lambda message: None)
     with pytest.raises(ValueError, match="already has a handler"):
         queue.handler(lambda message: None)
+
+
+def test_retry_with_a_bad_delay_is_a_failure(client):
+    class Throttled(Retry):
+        def __init__(self, header):
+            self.delay = header
+
+    queue = client.queue("q")
+
+    @queue.handler(retries=0)
+    def handle(message):
+        raise Throttled("120")
+
+    queue.send("a")
+    with client.running():
+        (dead,) = eventually(lambda: list(queue.messages("dead")))
+    assert "delay must be a number" in dead.error
+
+
+def test_names_may_be_any_kind_of_str(client):
+    class Label(str):
+        def __repr__(self):
+            return "<label>"
+
+    queue, ticked = client.queue(Label("q")), threading.Event()
+    queue.handler(lambda message: None)
+    client.every(0.05, name=Label("job"))(lambda: ticked.set())
+    queue.send("a")
+    with client.running(queues=[Label("q")]):
+        assert ticked.wait(20)
+        eventually(lambda: is_empty(queue))
+    assert repr(client.lock(Label("a"))) == '<Lock "a">'

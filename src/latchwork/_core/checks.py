@@ -37,7 +37,7 @@ def id_bytes(value: Id, what: str = "id") -> bytes:
         return name_bytes(value, what)
     if isinstance(value, bool) or not isinstance(value, (int, UUID)):
         raise TypeError(f"{what} must be a str, int or UUID, not {type(value).__name__}")
-    return name_bytes(str(value), what)
+    return name_bytes(str(int(value)) if isinstance(value, int) else str(value), what)
 
 
 def count(value: int, what: str, *, least: int, most: int = 10**9) -> int:
@@ -75,4 +75,5 @@ def accepts(function: Callable[..., Any], arguments: int) -> bool:
 
 def quoted(text: str | bytes) -> str:
     """Show a user's text in an error or a log line, with its control characters escaped."""
-    return f'"{repr(text).removeprefix("b")[1:-1]}"'
+    shown = bytes.__repr__(text)[1:] if isinstance(text, bytes) else str.__repr__(text)  # not an enum's own
+    return f'"{shown[1:-1]}"'

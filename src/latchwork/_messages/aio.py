@@ -7,8 +7,8 @@ from typing import Literal, Self
 from latchwork._core.checks import Id
 from latchwork._core.times import Duration
 from latchwork._messages import pulling, sending, store
-from latchwork._messages.core import listing
 from latchwork._messages.declaring import BaseQueue
+from latchwork._messages.listing import Listing
 from latchwork._messages.types import Cancelled, IfExists, Message, Outgoing, QueueStats, Receipt, State, T, T_co
 
 
@@ -91,8 +91,8 @@ class AsyncQueue(BaseQueue[T]):
         return await self._core.cancel_all(*self._core.hub.aio(), tag)
 
     def messages(self, state: State = "pending", *, tag: str | None = None) -> AsyncIterator[Message[T]]:
-        """The messages in one state, in due order, fetched a page at a time."""
-        return self._pages(*listing(state, tag))
+        """The messages in one state, in due order, fetched a page at a time: each once, and none sent meanwhile."""
+        return self._pages(Listing(self._core, state, tag))
 
     async def stats(self) -> QueueStats:
         """Counts by state, lateness and workers. Costs the same for any backlog."""
@@ -132,11 +132,7 @@ class AsyncQueue(BaseQueue[T]):
         """
         return await pulling.receive(self._core, *self._core.hub.aio(), AsyncDelivery, limit, wait, lease)
 
-    async def _pages(self, state: State, tag: bytes) -> AsyncIterator[Message[T]]:
-        after = b""
-        while True:
-            page, after = await self._core.page(*self._core.hub.aio(), state, tag, after)
-            if not page:
-                return
+    async def _pages(self, listing: Listing) -> AsyncIterator[Message[T]]:
+        while page := await listing.next_page(*self._core.hub.aio()):
             for message in page:
                 yield message

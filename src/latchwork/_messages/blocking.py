@@ -10,8 +10,8 @@ from latchwork._core.runtime import drive
 from latchwork._core.times import Duration
 from latchwork._messages import pulling, sending, store
 from latchwork._messages.aio import AsyncQueue
-from latchwork._messages.core import listing
 from latchwork._messages.declaring import BaseQueue
+from latchwork._messages.listing import Listing
 from latchwork._messages.types import Cancelled, IfExists, Message, Outgoing, QueueStats, Receipt, State, T, T_co
 
 
@@ -89,8 +89,8 @@ class Queue(BaseQueue[T]):
         return drive(self._core.cancel_all(*self._core.hub.blocking(), tag))
 
     def messages(self, state: State = "pending", *, tag: str | None = None) -> Iterator[Message[T]]:
-        """The messages in one state, in due order, fetched a page at a time."""
-        return self._pages(*listing(state, tag))
+        """The messages in one state, in due order, fetched a page at a time: each once, and none sent meanwhile."""
+        return self._pages(Listing(self._core, state, tag))
 
     def stats(self) -> QueueStats:
         """Counts by state, lateness and workers. Costs the same for any backlog."""
@@ -130,10 +130,6 @@ class Queue(BaseQueue[T]):
         """
         return drive(pulling.receive(self._core, *self._core.hub.blocking(), Delivery, limit, wait, lease))
 
-    def _pages(self, state: State, tag: bytes) -> Iterator[Message[T]]:
-        after = b""
-        while True:
-            page, after = drive(self._core.page(*self._core.hub.blocking(), state, tag, after))
-            if not page:
-                return
+    def _pages(self, listing: Listing) -> Iterator[Message[T]]:
+        while page := drive(listing.next_page(*self._core.hub.blocking())):
             yield from page

@@ -1,15 +1,42 @@
-"""The claims that a worker has on one queue. The renewer extends them together, whatever the worker's loop does."""
+"""The claims on one queue, as a worker sees them: its own, which it renews, and those of others that have lapsed."""
+
+import math
 
 from latchwork._core.renewer import Renewable
 from latchwork._core.times import clock
 from latchwork._messages import store
 from latchwork._messages.core import QueueCore
+from latchwork._messages.pulling import pause
 from latchwork._redis.session import Session
 
 _LEAVING_LEASE = 2
 
 
+class Doubt:
+    """After an outage every claim looks lapsed. So one is taken back only some time after it was seen to be."""
+
+    def __init__(self, lease: float) -> None:
+        self._length = min(3, max(1, lease / 3))  # for a live worker's renewer to get through again
+        self._seen_at = 0
+        self._ends = math.inf
+
+    def lapsed_by(self) -> int:
+        """The server's time up to which a lapse is beyond doubt, or 0."""
+        return self._seen_at if clock() >= self._ends else 0
+
+    def follow(self, reply: store.Exchanged, lapsed_by: int) -> float:
+        """Take in the reply to a request with this `lapsed_by`. Returns seconds until a claim may be taken back."""
+        if reply.lapse_in:
+            self._ends = math.inf
+            return pause(reply.lapse_in)
+        if reply.spared_at and (lapsed_by or self._ends == math.inf):
+            self._seen_at, self._ends = reply.spared_at, clock() + self._length
+        return max(0, self._ends - clock())
+
+
 class Claims(Renewable):
+    """The renewer extends them together, whatever the worker's loop does."""
+
     def __init__(self, session: Session, queue: QueueCore, lease: float) -> None:
         super().__init__(self._renew, queue.keys[0], clock() + lease / 3)
         self.handles: set[bytes] = set()

@@ -14,15 +14,15 @@ from latchwork._messages.types import Cancelled, Message, QueueStats, Receipt, S
 from latchwork._redis.session import Hub, Session
 from latchwork._registry import store as registry
 
-_PAGE = b"100"
 _MOST_HORIZONS = 200
 
 
 class QueueCore:
     def __init__(self, hub: Hub, name: str, type: Any) -> None:
-        self.keys = store.keys(hub.prefix, name_bytes(name, "a queue's name"))
+        encoded = name_bytes(name, "a queue's name")
+        self.keys = store.keys(hub.prefix, encoded)
         self.hub = hub
-        self.name = name
+        self.name = encoded.decode()  # a plain str, whatever subclass was given
         self.codec = codec(type)
 
     def attributes(self) -> dict[str, str]:
@@ -37,23 +37,16 @@ class QueueCore:
 
     async def get(self, session: Session, runtime: Runtime, id: Id) -> Message[Any] | None:
         name = id_bytes(id)
-        found = await self._read(session, runtime, store.GET, name)
+        found = await self.read(session, runtime, store.GET, name)
         states = {lane: state for state, lane in store.LANES.items()}
-        return self._listed(name, found[1], states[found[0]]) if found else None
-
-    async def page(
-        self, session: Session, runtime: Runtime, state: State, tag: bytes, after: bytes
-    ) -> tuple[list[Message[Any]], bytes]:
-        """The messages after a position, and the position of the last."""
-        page = await self._read(session, runtime, store.PAGE, store.LANES[state], tag, after, _PAGE)
-        return [self._listed(at[store.PLACE_SIZE :], packed, state) for at, packed in page], page and page[-1][0]
+        return self.listed(name, found[1], states[found[0]]) if found else None
 
     async def first_due(self, session: Session, runtime: Runtime) -> float:
-        page = await self._read(session, runtime, store.PAGE, store.LANES["pending"], b"", b"", b"1")
+        _, page = await self.read(session, runtime, store.PAGE, store.LANES["pending"], b"", b"", b"1")
         return store.record(page[0][1]).due if page else math.inf
 
     async def stats(self, session: Session, runtime: Runtime) -> QueueStats:
-        (pending, overdue, running, dead, paused, lateness), _ = await self._read(session, runtime, store.STATS)
+        (pending, overdue, running, dead, paused, lateness), _ = await self.read(session, runtime, store.STATS)
         workers = sum(self.name in worker.queues for worker in await registry.workers(runtime, self.hub.prefix))
         return QueueStats(pending, overdue, running, dead, bool(paused), lateness / MICRO, workers)
 
@@ -61,7 +54,7 @@ class QueueCore:
         if len(horizons) > _MOST_HORIZONS:
             raise ValueError(f"due_within takes at most {_MOST_HORIZONS} horizons, not {len(horizons)}")
         args = [b"%d" % delay_micros(horizon, "a horizon") for horizon in horizons]
-        counts: list[int] = (await self._read(session, runtime, store.STATS, *args))[1]
+        counts: list[int] = (await self.read(session, runtime, store.STATS, *args))[1]
         return counts
 
     async def cancel(self, session: Session, runtime: Runtime, id: Id) -> Cancelled:
@@ -101,18 +94,13 @@ class QueueCore:
             total += removed
         return total
 
-    async def _read(self, session: Session, runtime: Runtime, script: Script, *args: bytes) -> Any:
+    async def read(self, session: Session, runtime: Runtime, script: Script, *args: bytes) -> Any:
         return await runtime.call(script, self.keys, (session.skew, b"", *args))
 
-    def _listed(self, id: bytes, packed: bytes, state: State) -> Message[Any]:
+    def listed(self, id: bytes, packed: bytes, state: State) -> Message[Any]:
         record = store.record(packed)
         try:
             body = self.codec.decode(record.body, record.envelope.kind)
         except ValueError:
             body = record.body
         return self.message(id, record, state, body)
-
-
-def listing(state: str, tag: str | None) -> tuple[State, bytes]:
-    """Check the arguments of `messages`."""
-    return choice(state, "state", tuple(store.LANES)), b"" if tag is None else name_bytes(tag, "tag")

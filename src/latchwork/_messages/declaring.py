@@ -68,7 +68,7 @@ class BaseQueue(Generic[T]):
             retries: How often a message is tried again before it is dead.
             backoff: The pauses between attempts.
             timeout: When to cancel an async handler, which counts as a failure.
-            lease: How long a dead worker's messages wait. A live worker renews its claims.
+            lease: How long a dead worker's messages wait, plus 1 to 3 s. A live worker renews its claims.
             rate: A limit for all workers together.
             source: The key of a plain sorted set to drain too (member: JSON; score: due time in epoch ms).
         """

@@ -53,7 +53,10 @@ class Handler:
     def ending(self, handle: bytes, record: store.Record, error: BaseException) -> store.Ending:
         size = len(record.body)
         if isinstance(error, Retry):
-            return store.Ending(handle, store.POSTPONE, delay_micros(error.delay), "", size)
+            try:
+                return store.Ending(handle, store.POSTPONE, delay_micros(error.delay), "", size)
+            except (TypeError, ValueError) as bad_delay:  # set by a subclass, past the check
+                bad_delay.__cause__, error = error, bad_delay
         if isinstance(error, Reject):
             report(self.queue, handle, record, "was rejected, and is dead")
             return store.Ending(handle, store.DEAD, 0, str(error.reason), size)

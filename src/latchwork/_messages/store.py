@@ -36,13 +36,13 @@ LANES: dict[State, bytes] = {"pending": b"p", "running": b"r", "dead": b"d"}
 DONE, RETRY, POSTPONE, HAND_BACK, DEAD = b"a", b"r", b"p", b"h", b"d"
 SUSPECT_AFTER = 2
 TOKEN_SIZE = 7
-PLACE_SIZE = 14
+ANY_TIME = 2**53
 
 _ERROR_LIMIT = 16 * 1024
 _HEAD = struct.Struct(">Q8xIBHHH")
 _LENGTHS = struct.Struct(">HHH")
 _OPTIONS = struct.Struct(">cQQq")
-_TERMS = struct.Struct(">IQBBddI")
+_TERMS = struct.Struct(">IQBBddQI")
 _ALPHANUMERIC = bytes.maketrans(b"+/", b"xy")
 
 
@@ -94,6 +94,8 @@ class Exchanged(NamedTuple):
     """Microseconds until a message can be claimed, or -1. Likewise for a suspect, and for a claim that may lapse."""
     suspect_in: int
     lapse_in: int
+    spared_at: int
+    """The server's time if a claim has lapsed, but later than `lapsed_by`. Otherwise 0."""
 
 
 class Callers:
@@ -153,14 +155,26 @@ def record(packed: bytes) -> Record:
     )
 
 
+def identity(position: bytes) -> tuple[int, bytes]:
+    """The stamp that a message was born with, which no other has, and its id."""
+    return int.from_bytes(position[7:14]), position[14:]
+
+
 def exchange(
-    terms: Terms, limit: int, takes_suspect: bool, successes: Sequence[bytes], endings: Sequence[Ending]
+    terms: Terms,
+    limit: int,
+    takes_suspect: bool,
+    successes: Sequence[bytes],
+    endings: Sequence[Ending],
+    lapsed_by: int = ANY_TIME,
 ) -> list[bytes]:
+    """Only the claims that had lapsed by `lapsed_by`, in the server's time, are taken back."""
     rate = terms.rate
     # The slack makes up for a worker that wakes a little late, and bounds the excess in any window at 1%.
     interval, slack = (rate.per / rate.n * MICRO, min(rate.per / 100, 0.05) * MICRO) if rate else (0, 0)
     lease = int(terms.lease * MICRO)
-    args = [_TERMS.pack(limit, lease, terms.crash_limit, takes_suspect, interval, slack, len(successes)), *successes]
+    packed = _TERMS.pack(limit, lease, terms.crash_limit, takes_suspect, interval, slack, lapsed_by, len(successes))
+    args = [packed, *successes]
     for ending in endings:
         args += ending.handle, ending.verdict, b"%d" % ending.delay, clip(ending.error, _ERROR_LIMIT).encode()
     return args

@@ -14,7 +14,7 @@ from latchwork._core.script import Call
 from latchwork._core.telemetry import Telemetry, telemetry
 from latchwork._core.times import clock
 from latchwork._messages import store
-from latchwork._messages.claims import Claims
+from latchwork._messages.claims import Claims, Doubt
 from latchwork._messages.handler import Handler, undecodable
 from latchwork._messages.pulling import pause, poll_interval
 from latchwork._redis.session import Session
@@ -34,6 +34,7 @@ _permits: dict[int, threading.Lock] = defaultdict(threading.Lock)
 class _Request(NamedTuple):
     call: Call
     limit: int
+    lapsed_by: int
     settles: list[bytes]
 
 
@@ -45,6 +46,7 @@ class Consumer(Service):
         self._callers = session.part(store.Callers)
         self._caller = session.new_id()
         self._claims = Claims(session, handler.queue, handler.terms.lease)
+        self._doubt = Doubt(handler.terms.lease)
         self._successes: list[bytes] = []
         self._endings: list[store.Ending] = []
         self._request: _Request | None = None
@@ -83,7 +85,7 @@ class Consumer(Service):
             self._has_permit = self._permit.acquire(blocking=False)
         wants_suspect = self._has_permit and not self._suspect
         if self.has_unreported() or (free and (self._has_news or wants_suspect or now >= self._look_at)):
-            await self._exchange(runtime, free)
+            await self._exchange(runtime, free, self._doubt.lapsed_by())
             return 0
         if self.is_stopping:
             return math.inf
@@ -93,7 +95,7 @@ class Consumer(Service):
     async def settle(self, runtime: Runtime) -> None:
         self._collect()
         while self.has_unreported():
-            await self._exchange(runtime, 0)
+            await self._exchange(runtime, 0, 0)
 
     async def next_due(self, runtime: Runtime) -> float:
         """When the first pending message is due, here or in the source, in the server's microseconds."""
@@ -102,7 +104,7 @@ class Consumer(Service):
 
     async def take_one(self, runtime: Runtime) -> store.Exchanged:
         self._has_permit = self._has_permit or self._permit.acquire(blocking=False)
-        reply = await self._exchange(runtime, 1)
+        reply = await self._exchange(runtime, 1, store.ANY_TIME)
         await self.settle(runtime)
         return reply
 
@@ -120,9 +122,9 @@ class Consumer(Service):
             else:
                 self._endings.append(self.handler.ending(handle, record, run.error))
 
-    async def _exchange(self, runtime: Runtime, free: int) -> store.Exchanged:
+    async def _exchange(self, runtime: Runtime, free: int, lapsed_by: int) -> store.Exchanged:
         # A request stays until it is answered: only its repeat brings back a batch whose reply was lost.
-        request = self._request = self._request or self._prepare(free)
+        request = self._request = self._request or self._prepare(free, lapsed_by)
         for _ in range(3):
             sent_at = clock()
             reply = store.Exchanged(*await runtime.call(*request.call, 0))
@@ -146,7 +148,8 @@ class Consumer(Service):
         if not self._suspect:
             self._return_permit()
         if request.limit:
-            idle = min(pause(reply.ready_in, reply.lapse_in), poll_interval(self.session, self._queue))
+            lapse_in = self._doubt.follow(reply, request.lapsed_by)
+            idle = min(pause(reply.ready_in), lapse_in, poll_interval(self.session, self._queue))
             self._look_at, self._suspect_at = clock() + idle, clock() + pause(reply.suspect_in)
         return reply
 
@@ -164,7 +167,7 @@ class Consumer(Service):
         self._source_at = clock() + min(pause(due_in), _SOURCE_POLL)
         return math.inf if due_in < 0 else float(now + due_in)
 
-    def _prepare(self, free: int) -> _Request:
+    def _prepare(self, free: int, lapsed_by: int) -> _Request:
         successes, self._successes = self._successes[: store.BATCH], self._successes[store.BATCH :]
         endings: list[store.Ending] = []
         size = 0
@@ -174,9 +177,9 @@ class Consumer(Service):
         limit = min(free, store.BATCH)
         self._has_news &= not limit
         takes_suspect = self._has_permit and not self._suspect
-        args = store.exchange(self.handler.terms, limit, takes_suspect, successes, endings)
+        args = store.exchange(self.handler.terms, limit, takes_suspect, successes, endings, lapsed_by)
         call = self._callers.request(self._caller, store.EXCHANGE, self._queue.keys, args)
-        return _Request(call, limit, successes + [ending.handle for ending in endings])
+        return _Request(call, limit, lapsed_by, successes + [ending.handle for ending in endings])
 
     def _begin(self, handle: bytes, record: store.Record, tracing: Telemetry | None) -> None:
         self._claims.handles.add(handle)

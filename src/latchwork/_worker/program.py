@@ -20,11 +20,12 @@ class Program:
             raise ValueError(f"this client already has a job with the name {quoted(job.name)}; each needs its own")
 
     def select(self, queues: Iterable[str] | None, cron: bool) -> "Program":
-        names = list(self.handlers) if queues is None else [queues] if isinstance(queues, str) else list(queues)
+        names = dict.fromkeys(self.handlers if queues is None else [queues] if isinstance(queues, str) else queues)
         for name in names:
             if name not in self.handlers:
                 known = ", ".join(map(quoted, self.handlers)) or "none"
                 raise ValueError(
-                    f"the queue {quoted(name)} has no handler on this client; those that have one: {known}"
+                    f"the queue {quoted(str(name))} has no handler on this client; those that have one: {known}"
                 )
-        return Program({name: self.handlers[name] for name in names}, dict(self.jobs) if cron else {}, self.arounds)
+        handlers = {name: handler for name, handler in self.handlers.items() if name in names}
+        return Program(handlers, dict(self.jobs) if cron else {}, self.arounds)

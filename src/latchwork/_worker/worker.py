@@ -95,12 +95,8 @@ class Worker:
     def _start(self, service: Service, run: Run) -> None:
         if run.task.is_async:
             self._tasks[run] = self._loop.create_task(self._run_async(service, run), context=self._context.copy())
-            return
-        try:
+        else:
             self._threads.submit(partial(self._run_plain, service, run))
-        except RuntimeError as error:  # the system has no more threads to give
-            run.error = error
-            service.finish(run)
 
     def _run_plain(self, service: Service, run: Run) -> None:
         self._context.copy().run(run.call, self._program.arounds)

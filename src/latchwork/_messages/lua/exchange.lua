@@ -3,7 +3,8 @@
 -- ARGV, after the usual three: terms; a handle for each plain success; a handle, verdict, delay and error for the rest.
 --! include changes
 --! include settling
-local limit, lease, crash_limit, takes_suspect, interval, slack, successes = struct.unpack('>I4I8BBddI4', ARGV[4])
+local limit, lease, crash_limit, takes_suspect, interval, slack, lapsed_by, successes =
+  struct.unpack('>I4I8BBddI8I4', ARGV[4])
 
 -- When the rate next lets a message through. It saves up `slack` at most, which keeps the flow smooth.
 local rate_at = interval > 0 and math.max(stored[6] and struct.unpack('>d', stored[6]) + interval or 0, now - slack) or 0
@@ -17,8 +18,8 @@ local function claim_due(token)
   if limit <= 0 or stored[5] then
     return {}
   end
-  local members = takes_suspect == 1 and due_in(SUSPECT, 1) or {}
-  for _, member in ipairs(due_in(READY, limit - #members)) do
+  local members = takes_suspect == 1 and due_in(SUSPECT, now, 1) or {}
+  for _, member in ipairs(due_in(READY, now, limit - #members)) do
     members[#members + 1] = member
   end
   local ids, claims, listed, unlisted = {}, {}, {}, {}
@@ -61,8 +62,8 @@ local outcome, is_repeat = once(function()
     settled = settled + settle(unpack(ARGV, i, i + 3))
   end
   local token = struct.pack('>I7', new_stamp())
-  if wants_work then
-    take_back_lapsed(crash_limit)
+  if wants_work and lapsed_by > 0 then
+    take_back_lapsed(math.min(lapsed_by, now), crash_limit)
   end
   return { settled, token, claim_due(token) }
 end)
@@ -78,8 +79,13 @@ if is_repeat then
 end
 
 -- Microseconds until a lane has something to do, or -1.
-local function until_first(letter, not_before)
-  local first = wants_work and not (stored[5] and letter ~= 'e') and lane(letter, '1')[1]
-  return first and math.ceil(math.max(0, due_of(first) - now, not_before - now)) or -1
+local function until_first(letter)
+  local first = wants_work and not stored[5] and lane(letter, '1')[1]
+  return first and math.ceil(math.max(0, due_of(first) - now, rate_at - now)) or -1
 end
-return { outcome[1], claimed, until_first(READY, rate_at), until_first(SUSPECT, rate_at), until_first('e', 0) }
+
+local first_claim = wants_work and lane('e', '1')[1]
+local deadline = first_claim and due_of(first_claim)
+local lapse_in = deadline and math.max(0, deadline - now) or -1
+local spared_at = lapse_in == 0 and deadline > lapsed_by and now or 0
+return { outcome[1], claimed, until_first(READY), until_first(SUSPECT), lapse_in, spared_at }

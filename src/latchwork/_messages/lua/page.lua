@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Returns the ids and records of the next messages in one state, in due order, after a position.
+-- Returns the queue's last stamp, then the positions and records of the next messages in one state, in due order, after a position.
 --! include queue
 local state, tag, after, count = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 
@@ -26,4 +26,4 @@ for i = 1, math.min(count, #positions) do
   spend(#record)
   page[i] = { at, record }
 end
-return page
+return { stored[2] or '', page }

@@ -27,8 +27,8 @@ local function lane(letter, count, after)
   return redis.call('ZRANGE', index, '(' .. letter .. (after or ''), '(' .. letter .. '\255', 'BYLEX', 'LIMIT', '0', count)
 end
 
-local function due_in(letter, count)
-  return redis.call('ZRANGE', index, '(' .. letter, '(' .. letter .. struct.pack('>I7', now + 1), 'BYLEX', 'LIMIT', 0, count)
+local function due_in(letter, by, count)
+  return redis.call('ZRANGE', index, '(' .. letter, '(' .. letter .. struct.pack('>I7', by + 1), 'BYLEX', 'LIMIT', 0, count)
 end
 
 local function due_of(member)

@@ -73,8 +73,8 @@ local function settle(handle, verdict, delay, reason)
   return 1
 end
 
-local function take_back_lapsed(crash_limit)
-  for _, member in ipairs(due_in('e', 50)) do
+local function take_back_lapsed(by, crash_limit)
+  for _, member in ipairs(due_in('e', by, 50)) do
     if budget <= 0 then
       return
     end

@@ -1,0 +1,44 @@
+"""Listing a queue's messages, a page at a time."""
+
+from typing import Any
+
+from latchwork._core.checks import choice, name_bytes
+from latchwork._core.runtime import Runtime
+from latchwork._messages import store
+from latchwork._messages.core import QueueCore
+from latchwork._messages.types import Message, State
+from latchwork._redis.session import Session
+
+_PAGE = b"100"
+
+
+class Listing:
+    """Gives each message once, and none that was sent after it began.
+
+    Otherwise a loop that postpones or copies what it is given would meet its own work further on, for ever.
+    """
+
+    def __init__(self, queue: QueueCore, state: str, tag: str | None) -> None:
+        self._queue = queue
+        self._state: State = choice(state, "state", tuple(store.LANES))
+        self._tag = b"" if tag is None else name_bytes(tag, "tag")
+        self._after = b""
+        self._newest = 0
+        self._seen: set[int] = set()
+
+    async def next_page(self, session: Session, runtime: Runtime) -> list[Message[Any]]:
+        """Empty at the end."""
+        messages: list[Message[Any]] = []
+        while not messages:
+            args = store.LANES[self._state], self._tag, self._after, _PAGE
+            stamp, page = await self._queue.read(session, runtime, store.PAGE, *args)
+            if not page:
+                break
+            self._newest = self._newest or int.from_bytes(stamp)
+            self._after = page[-1][0]
+            for position, packed in page:
+                born, id = store.identity(position)
+                if born <= self._newest and born not in self._seen:
+                    self._seen.add(born)
+                    messages.append(self._queue.listed(id, packed, self._state))
+        return messages
