@@ -48,9 +48,14 @@ class Order(models.Model):
 
 
 @pytest.fixture
-def client(connect, own_server, monkeypatch):
+def server_of_recipes(own_server):
+    return own_server()
+
+
+@pytest.fixture
+def client(connect, server_of_recipes, monkeypatch):
     """On the server, and in the namespace, that the recipes use."""
-    monkeypatch.setenv("LATCHWORK_URL", own_server().url)
+    monkeypatch.setenv("LATCHWORK_URL", server_of_recipes.url)
     return connect(os.environ["LATCHWORK_URL"], namespace="latchwork")
 
 
@@ -99,6 +104,18 @@ def test_django_closes_orders_under_gunicorn_with_preload(start, client, sql):
     assert stop(master) == 0
     assert client.workers() == []
     assert is_empty(client.queue("unpaid"))
+
+
+def test_gunicorn_starts_while_the_server_is_away_and_works_once_it_is_back(start, server_of_recipes, client, tmp_path):
+    server_of_recipes.kill()
+    log = tmp_path / "gunicorn.log"
+    log.touch()
+    application = "django.core.wsgi:get_wsgi_application()"
+    master = start("gunicorn", "--bind=127.0.0.1:0", f"--error-logfile={log}", application)
+    eventually(lambda: "has not started yet" in log.read_text(), 60)
+    server_of_recipes.start()
+    eventually(client.workers, 60)
+    assert stop(master) == 0
 
 
 def test_django_command_closes_forgotten_orders_and_its_connections(start, client, sql):
