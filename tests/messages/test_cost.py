@@ -62,15 +62,17 @@ def test_backlog_is_claimed_and_cleared_in_bounded_scripts(client, server):
     assert max(sum(command.startswith(("HGET", "HMGET")) for command in script) for script in scripts) <= 260
 
 
-def test_scripts_handle_few_large_bodies_each(client, server):
-    queue, body, running = client.queue("q"), "x" * 100_000, []
+@pytest.mark.parametrize(("size", "fails"), [(100_000, False), (1, False), (1, True)])
+def test_scripts_handle_few_large_bodies_each(client, server, size, fails):
+    queue, body, running = client.queue("q"), "x" * size, []
 
     @queue.handler(concurrency=12)
     async def handle(message):
         if message.body != body:
             raise Reject
-        running.append(await queue.aio.send(body + "y", id=message.id, if_exists="replace"))
+        running.append(await queue.aio.send("y" * 100_000, id=message.id, if_exists="replace"))
         await barrier.wait()
+        assert not fails
 
     def life():
         queue.send_many([body] * 12)

@@ -64,7 +64,7 @@ async def receive(
                 if deliveries:  # these are claimed, so the caller must have them
                     return deliveries
                 raise
-            rejected = []
+            rejected = [ending for ending in rejected if ending.handle in reply.deferred]
             for handle, packed in zip(reply.claimed[::2], reply.claimed[1::2], strict=True):
                 record = store.record(packed)
                 try:

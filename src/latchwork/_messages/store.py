@@ -88,6 +88,8 @@ class Terms(NamedTuple):
 
 class Exchanged(NamedTuple):
     settled: int
+    deferred: list[bytes]
+    """The handles that the script did not get to, and that must be sent again."""
     claimed: list[bytes]
     """A handle and a record for each."""
     ready_in: int

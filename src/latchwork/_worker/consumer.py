@@ -35,7 +35,8 @@ class _Request(NamedTuple):
     call: Call
     limit: int
     lapsed_by: int
-    settles: list[bytes]
+    successes: list[bytes]
+    endings: list[store.Ending]
 
 
 class Consumer(Service):
@@ -62,7 +63,8 @@ class Consumer(Service):
         return bool(self.finished or self._successes or self._endings or self._request)
 
     def needs_grace(self) -> bool:
-        return bool(self.running or self._successes or self._endings or (self._request and self._request.settles))
+        is_settling = self._request and (self._request.successes or self._request.endings)
+        return bool(self.running or self._successes or self._endings or is_settling)
 
     def prepare_to_vanish(self) -> None:
         self._claims.shorten()
@@ -115,7 +117,7 @@ class Consumer(Service):
             handle, record = run.claim
             if run.error is None and len(record.body) < _LARGE:
                 self._successes.append(handle)
-            elif run.error is None:  # counted by its size, as a successor of its like may have to be moved
+            elif run.error is None:  # counted by its size, as freeing it takes the server time
                 self._endings.append(store.Ending(handle, store.DONE, size=len(record.body)))
             elif run.is_recalled:
                 self._endings.append(store.Ending(handle, store.HAND_BACK, size=len(record.body)))
@@ -132,15 +134,7 @@ class Consumer(Service):
             if not reply.claimed or clock() - sent_at < self.handler.terms.lease / 2:
                 break
         self._request = None
-        self._claims.handles.difference_update(request.settles)
-        if lost := len(request.settles) - reply.settled:
-            log.warning(
-                "%d runs on %s ended after their claims had lapsed, so their messages may run again",
-                *(lost, self._label),
-                extra={"queue": self._queue.name},
-            )
-        if self._suspect in request.settles:
-            self._suspect = None
+        self._strike_off(request, reply)
         tracing = telemetry()
         claimed = iter(reply.claimed)
         for handle in claimed:
@@ -152,6 +146,23 @@ class Consumer(Service):
             idle = min(pause(reply.ready_in), lapse_in, poll_interval(self.session, self._queue))
             self._look_at, self._suspect_at = clock() + idle, clock() + pause(reply.suspect_in)
         return reply
+
+    def _strike_off(self, request: _Request, reply: store.Exchanged) -> None:
+        """Forget the runs that the server has dealt with. The others are reported again."""
+        ended = request.successes + [ending.handle for ending in request.endings]
+        if deferred := set(reply.deferred):
+            self._successes[:0] = [handle for handle in request.successes if handle in deferred]
+            self._endings[:0] = [ending for ending in request.endings if ending.handle in deferred]
+            ended = [handle for handle in ended if handle not in deferred]
+        self._claims.handles.difference_update(ended)
+        if lost := len(ended) - reply.settled:
+            log.warning(
+                "%d runs on %s ended after their claims had lapsed, so their messages may run again",
+                *(lost, self._label),
+                extra={"queue": self._queue.name},
+            )
+        if self._suspect in ended:
+            self._suspect = None
 
     async def _adopt(self, runtime: Runtime) -> float:
         """Move what is due in the source into the queue, and return when more is."""
@@ -179,7 +190,7 @@ class Consumer(Service):
         takes_suspect = self._has_permit and not self._suspect
         args = store.exchange(self.handler.terms, limit, takes_suspect, successes, endings, lapsed_by)
         call = self._callers.request(self._caller, store.EXCHANGE, self._queue.keys, args)
-        return _Request(call, limit, lapsed_by, successes + [ending.handle for ending in endings])
+        return _Request(call, limit, lapsed_by, successes, endings)
 
     def _begin(self, handle: bytes, record: store.Record, tracing: Telemetry | None) -> None:
         self._claims.handles.add(handle)

@@ -65,7 +65,7 @@ local outcome, is_repeat = once(function()
   if wants_work and lapsed_by > 0 then
     take_back_lapsed(math.min(lapsed_by, now), crash_limit)
   end
-  return { settled, token, claim_due(token) }
+  return { settled, token, claim_due(token), deferred }
 end)
 
 if is_repeat then
@@ -88,4 +88,4 @@ local first_claim = wants_work and lane('e', '1')[1]
 local deadline = first_claim and due_of(first_claim)
 local lapse_in = deadline and math.max(0, deadline - now) or -1
 local spared_at = lapse_in == 0 and deadline > lapsed_by and now or 0
-return { outcome[1], claimed, until_first(READY), until_first(SUSPECT), lapse_in, spared_at }
+return { outcome[1], outcome[4], claimed, until_first(READY), until_first(SUSPECT), lapse_in, spared_at }

@@ -2,6 +2,9 @@
 local DONE, RETRY, POSTPONE = 'a', 'r', 'p' -- a verdict may also be DEAD, or 'h' to hand the message back
 local CRASHED = 'its worker died, or lost touch with the server, while it was running'
 
+-- The handles that this script had no budget left for. Their worker sends them again.
+local deferred = {}
+
 -- `next_state` says what becomes of the message. With none, a cancel or a successor, it does not run again.
 local function end_claim(claim, next_state)
   local id, at = claim.id, claim.place .. claim.id
@@ -20,26 +23,30 @@ local function end_claim(claim, next_state)
   end
 end
 
--- The common case, in three commands for all the handles in ARGV[first..last]. Returns how many were still valid.
+-- The common case, in four commands for all the handles in ARGV[first..last]. Returns how many were still valid.
 local function acknowledge(first, last)
   if last < first then
     return 0
   end
   local fields, gone, unlisted, settled = {}, {}, {}, 0
   for i = first, last do
-    local id, n = ARGV[i]:sub(8), #fields
-    fields[n + 1], fields[n + 2] = 'c' .. id, 's' .. id
+    fields[#fields + 1] = 'c' .. ARGV[i]:sub(8)
   end
-  local found = redis.call('HMGET', records, unpack(fields))
+  local found, has_successors = redis.call('HMGET', records, unpack(fields)), lane(WAITING, '1')[1]
   for i = 1, last - first + 1 do
-    local handle, packed = ARGV[first + i - 1], found[2 * i - 1]
+    local handle, packed = ARGV[first + i - 1], found[i]
     if packed and packed:sub(1, 7) == handle:sub(1, 7) then
-      settled = settled + 1
-      if found[2 * i] then
+      local id = handle:sub(8)
+      local has_successor = has_successors and redis.call('HEXISTS', records, 's' .. id) == 1
+      if has_successor and budget <= 0 then
+        deferred[#deferred + 1] = handle
+      elseif has_successor then
+        settled = settled + 1
         end_claim(claim_of(handle, packed))
       else
-        local id, n = handle:sub(8), #unlisted
-        gone[#gone + 1], gone[#gone + 2] = fields[2 * i - 1], 'm' .. id
+        settled = settled + 1
+        local n = #unlisted
+        gone[#gone + 1], gone[#gone + 2] = fields[i], 'm' .. id
         unlisted[n + 1], unlisted[n + 2] = RUNNING .. packed:sub(17, 30) .. id, 'e' .. packed:sub(8, 14) .. id
         if #packed > 30 then
           unlisted[n + 3] = tag_lane(packed:sub(31), RUNNING) .. packed:sub(17, 30) .. id
@@ -56,6 +63,10 @@ end
 
 -- Returns 1 if the claim was still valid.
 local function settle(handle, verdict, delay, reason)
+  if budget <= 0 then
+    deferred[#deferred + 1] = handle
+    return 0
+  end
   local claim = claim_of(handle, redis.call('HGET', records, 'c' .. handle:sub(8)))
   if not claim then
     return 0
