@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually
 
@@ -41,10 +43,14 @@ def test_failing_command_is_on_record(start, client):
     assert outcome.error.endswith("exited with status 3")
 
 
-def test_command_that_outlasts_the_grace_is_stopped(start, client):
-    host = start("cron", "run", "j", "@yearly", "--grace", 0, "--", "sh", "-c", "echo $$; exec sleep 60")
+@pytest.mark.parametrize("trap", ["", "trap '' TERM;"], ids=["obedient", "stubborn"])
+def test_command_that_outlasts_the_grace_is_stopped_and_handed_back(start, client, trap):
+    host = start("cron", "run", "j", "@yearly", "--grace", 0, "--", "sh", "-c", f"{trap} echo $$; exec sleep 60")
     eventually(client.jobs)[0].trigger()
     pid = int(host.stdout.readline())
     host.terminate()
     assert host.wait(30) == 0
     assert has_ended(pid)
+    start("cron", "run", "j", "@yearly", "--", "true")
+    eventually(lambda: client.job("j").history)
+    assert [(one.status, one.attempt) for one in client.job("j").history] == [("done", 1)]

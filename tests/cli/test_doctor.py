@@ -1,6 +1,11 @@
 import json
 import shlex
 
+import pytest
+
+import latchwork
+from tests.support.waiting import eventually
+
 
 def findings(cli, *arguments, status=0):
     found = json.loads(cli("doctor", "--json", *arguments, status=status).stdout)
@@ -35,6 +40,16 @@ def test_missing_permissions_and_their_fix(cli, own_server):
     assert "may not subscribe" in findings(cli, "--url", url)["permissions"]["detail"]
 
 
+def test_user_who_may_only_read_queues(cli, own_server, namespace):
+    server = own_server()
+    keys = "%R~*", *(f"~{namespace}:{{{kind}*" for kind in ("lock", "shared", "cron"))
+    server.redis.execute_command("ACL", "SETUSER", "app", "on", ">pw", "+@all", "&*", *keys)
+    url = server.url.replace("//", "//app:pw@")
+    assert "ACL" not in cli("locks", "--url", url).stderr
+    assert "ACL" in cli("send", "q", "1", "--url", url, status=1).stderr
+    assert findings(cli, "--url", url, status=1)["permissions"]["status"] == "fail"
+
+
 def test_missing_replica(cli, own_server):
     assert findings(cli, "--url", own_server().url, "--replicas", 1, status=1)["replicas"]["status"] == "fail"
 
@@ -48,6 +63,18 @@ def test_absent_server(cli, own_server):
     server = own_server()
     server.kill()
     assert cli("doctor", "--url", server.url, status=1).stdout.startswith("fail  server")
+
+
+@pytest.mark.slow
+def test_queue_that_its_worker_falls_behind_on(cli, client):
+    queue = client.queue("q")
+    queue.handler(rate=latchwork.Rate(1, per=3600))(lambda message: None)
+    queue.send_many([1, 2, 3])
+    with client.running():
+        eventually(lambda: queue.stats().lateness > 10, 60)
+        found = findings(cli)["queues"]
+    assert found["status"] == "warn"
+    assert "late: 2 overdue" in found["detail"]
 
 
 def test_queue_with_no_worker_and_job_that_nobody_declares(cli, client):

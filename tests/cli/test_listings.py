@@ -1,8 +1,10 @@
 import json
 import os
 import threading
+import time
 
 import pytest
+import time_machine
 
 import latchwork
 from tests.cli.terminal import Terminal
@@ -46,6 +48,11 @@ def test_locks_with_waiters_come_first(cli, client):
     waiter.join()
 
 
+def test_ages_go_by_the_clock_of_the_server(cli, client):
+    with client.lock("held"), time_machine.travel(time.time() + 5 * 86400):
+        assert "5d" not in cli("locks").stdout.split()[-2]
+
+
 def test_queues_in_trouble_come_first(cli, client):
     client.queue("calm").send(1, delay=600)
     client.queue("stuck").send(1)
@@ -56,9 +63,9 @@ def test_queues_in_trouble_come_first(cli, client):
 
 def test_messages_are_limited_and_filtered(cli, client):
     client.queue("q").send_many(latchwork.Outgoing(n, tag=f"t{n % 2}") for n in range(120))
-    result = cli("messages", "q", "--json")
-    assert [one["body"] for one in json.loads(result.stdout)] == list(range(50))
-    assert "first 50" in result.stderr
+    assert [one["body"] for one in json.loads(cli("messages", "q", "--json").stdout)] == list(range(120))
+    assert len(json.loads(cli("messages", "q", "--json", "--limit", 3).stdout)) == 3
+    assert "first 50" in cli("messages", "q").stderr
     result = cli("messages", "q", "--tag", "t1", "--limit", 0)
     assert (len(result.stdout.splitlines()), result.stderr) == (61, "")
 

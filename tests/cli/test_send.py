@@ -1,9 +1,12 @@
 import json
+import subprocess
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 
 from tests.cli.terminal import Terminal
+from tests.support.waiting import eventually
 
 LINES = '{"name": "Zoë"}\n[1, 2]\n"订单"\n'
 
@@ -41,7 +44,6 @@ def test_durations_as_people_type_them(cli, client, typed, seconds):
         (["1", "--at", "2040-01-01T09:00"], 2, "no time zone"),
         (["1", "--at", "2040-01-01T09:00Z", "--in", "1"], 2, "not both"),
         (["{n: 1}"], 1, "read as JSON"),
-        (["0.12345678901234567890123"], 1, "would be rounded"),
         (["--file", "no-such-file"], 1, "No such file"),
         (["--id", "a"], 2, "one message"),
     ],
@@ -82,12 +84,23 @@ def test_bad_line_is_named_and_so_is_what_was_sent(cli, client, bad):
     assert bodies(client) == [1] * 250
 
 
-def test_lookalike_of_a_queue_needs_new(cli, client):
-    assert "new queue" in cli("send", "emails", "1").stderr
-    assert 'did you mean "emails"' in cli("send", "email", "1", status=1).stderr
-    assert [queue.name for queue in client.queues()] == ["emails"]
-    cli("send", "email", "1", "--new")
-    assert client.queue("email").stats().pending == 1
+def test_lookalike_of_a_queue_is_sent_to_with_a_remark(cli, client):
+    assert "new queue" in cli("send", "orders-1", "1").stderr
+    assert 'did you mean "orders-1"' in cli("send", "orders-2", "1").stderr
+    assert client.queue("orders-2").stats().pending == 1
+
+
+def test_long_number_keeps_its_digits(cli, client):
+    cli("send", "q", "0.12345678901234567890123", "--id", "a")
+    assert client.queue("q", Decimal).get("a").body == Decimal("0.12345678901234567890123")
+
+
+def test_line_of_a_slow_pipe_does_not_wait_for_the_next(start, client):
+    process = start("send", "q", stdin=subprocess.PIPE)
+    print("1\n[2,", end="", file=process.stdin, flush=True)
+    eventually(lambda: bodies(client) == [1])
+    assert "Sent 2 messages" in process.communicate("3]\n", 30)[0]
+    assert bodies(client) == [1, [2, 3]]
 
 
 def test_terminal_gets_a_progress_bar(url, namespace, tmp_path):

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 from tests.web.support import ODD_NAMES, fail, yearly_job
 
 
-def test_a_lock_with_a_long_wait_is_trouble_and_comes_first(client, api):
+def test_a_lock_with_a_long_wait_is_trouble_and_comes_first(client, api, monkeypatch):
     client.lock("a-quiet").acquire()
     with ThreadPoolExecutor() as pool, client.lock("z-stuck") as lease:
         pool.submit(lambda: client.lock("z-stuck", wait=30).acquire().release())
@@ -19,11 +19,18 @@ def test_a_lock_with_a_long_wait_is_trouble_and_comes_first(client, api):
         stuck, quiet = api.get("locks")["locks"]
         assert (stuck["name"], stuck["holders"][0]["token"], stuck["waiting"]) == ("z-stuck", lease.token, 1)
         assert quiet["name"] == "a-quiet"
-        with time_machine.travel(time.time() + 600):
-            [(kind, name, text)] = api.troubles()
+        monkeypatch.setattr("latchwork.web._trouble._TOO_LONG", 0)
+        [(kind, name, text)] = api.troubles()
     assert (kind, name) == ("lock", "z-stuck")
-    assert text.startswith("1 waiting for up to 10 min, behind ")
+    assert text.startswith("1 waiting for up to ")
     assert text.endswith(f"(pid {os.getpid()})")
+
+
+def test_ages_go_by_the_clock_of_the_server(client, api):
+    before = time.time()
+    with client.lock("held"), time_machine.travel(before + 86400):
+        assert abs(api.get("overview")["now"] - before) < 600
+        assert float(api.http.get("/metrics").text.split("\nlatchwork_lock_longest_hold_seconds ")[1].split()[0]) < 600
 
 
 def test_long_lists_of_locks_and_holders_are_cut_and_counted(client, api):
@@ -39,7 +46,7 @@ def test_long_lists_of_locks_and_holders_are_cut_and_counted(client, api):
 
 def test_viewers_share_one_listing_of_the_locks(connect, proxy, open_api):
     api = open_api(connect(proxy.url))
-    api.post("queues/resume", name="connects")
+    api.post("messages/send", queue="connects", body=1)
     proxy.hold_replies()
     with ThreadPoolExecutor(8) as pool:
         before = proxy.count(b"{lock:5}")

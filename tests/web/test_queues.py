@@ -1,5 +1,6 @@
 import base64
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 
@@ -154,3 +155,17 @@ def test_a_bad_query_is_refused_with_its_cause(api, query):
     response = api.http.get(f"/api/messages?queue=mail&{query}")
     assert response.status_code == 400
     assert query.partition("=")[0] in response.json()["error"]
+
+
+def test_mistyped_queue_is_not_made_by_pausing_it(client, api):
+    assert api.http.post("/api/queues/pause", json={"name": "typo"}).status_code == 404
+    assert client.queues() == []
+
+
+def test_long_number_keeps_its_digits_and_a_number_serves_as_an_id(client, api):
+    request = '{"queue": "q", "id": 42, "body": 0.12345678901234567890123}'
+    api.http.post("/api/messages/send", content=request, headers={"Content-Type": "application/json"})
+    assert client.queue("q", Decimal).get(42).body == Decimal("0.12345678901234567890123")
+    assert api.post("messages/cancel", queue="q", id=42) == {"outcome": "removed"}
+    client.queue("q").send(1, id="1e3")
+    assert api.get("message", queue="q", id="1e3")["id"] == "1e3"

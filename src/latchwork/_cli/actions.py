@@ -55,7 +55,8 @@ def reschedule(
     queue = known_queue(lw, name)
     if not queue.reschedule(id, delay=delay, at=at):
         raise _absent(queue, id, "pending")
-    output.say(f'"{id}" is due {output.relative(at) if at else f"in {output.span(delay or 0)}"}.')
+    when = f"at {output.stamp(at)}" if at else f"in {output.span(delay)}" if delay and delay > 0 else "now"
+    output.say(f'"{id}" is due {when}.')
 
 
 def requeue(

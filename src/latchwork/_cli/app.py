@@ -46,7 +46,9 @@ def _cron() -> None:
 
 
 # An application's own error gets Python's traceback, which shows no local variables.
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
 app.callback()(command(_root))
 for panel, functions in _PANELS.items():
     for function in functions:

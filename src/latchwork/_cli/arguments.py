@@ -53,5 +53,8 @@ Program: TypeAlias = Annotated[
 Delay: TypeAlias = Annotated[float | None, duration("--in", "Due after this long: 90, 90s, 5m, 1h30m.")]
 At: TypeAlias = Annotated[datetime | None, instant("--at", "Due at this time: 2030-01-31T09:00Z.")]
 Grace: TypeAlias = Annotated[float, duration("--grace", "How long running work may take after SIGTERM or Ctrl-C.")]
-Limit: TypeAlias = Annotated[int, typer.Option(min=0, metavar="N", help="Show at most this many; 0 shows all.")]
+Limit: TypeAlias = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Show at most this many; 0 shows all. By default 50, or all as JSON."),
+]
 Port: TypeAlias = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The dashboard's port.")]

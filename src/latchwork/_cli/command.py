@@ -16,11 +16,14 @@ import typer
 from latchwork import Client, LatchworkError, LeaseLost, LockTimeout, Queue, Unavailable
 from latchwork._cli import guard, output
 
+_SCREENFUL = 50
 _STATUSES: dict[type, int] = {Unavailable: os.EX_UNAVAILABLE, LockTimeout: os.EX_TEMPFAIL, LeaseLost: guard.LEASE_LOST}
 
 
-def _shared(name: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=help, metavar=metavar, show_default=False, rich_help_panel="Global options")
+def _shared(names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *names.split(), help=help, metavar=metavar, show_default=False, rich_help_panel="Global options"
+    )
 
 
 @dataclasses.dataclass
@@ -30,11 +33,15 @@ class Options:
     replicas: Annotated[int | None, _shared("--replicas", "How many must confirm each write.", "N")] = None
     allow_eviction: Annotated[bool, _shared("--allow-eviction", "Use a server that may evict keys.")] = False
     json: Annotated[bool, _shared("--json", "Print a listing or a receipt as JSON.")] = False
-    yes: Annotated[bool, _shared("--yes", "Do not ask before destroying anything.")] = False
+    yes: Annotated[bool, _shared("--yes -y", "Do not ask before destroying anything.")] = False
 
     def client(self) -> Client:
         namespace = "latchwork" if self.namespace is None else self.namespace
         return Client(self.url, namespace=namespace, replicas=self.replicas, allow_eviction=self.allow_eviction)
+
+    def most_rows(self, limit: int | None) -> int | None:
+        """A person wants a screenful, and a program everything."""
+        return (None if self.json else _SCREENFUL) if limit is None else limit or None
 
     def confirm(self, question: str) -> None:
         if self.yes:
@@ -63,7 +70,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             if "options" in wanted:
                 arguments["options"] = options
             if "lw" in wanted:
-                arguments["lw"] = stack.enter_context(options.client())
+                arguments["lw"] = lw = stack.enter_context(options.client())
+                stack.enter_context(output.clock_of(lw))
             function(**arguments)
             sys.stdout.flush()
 

@@ -16,6 +16,7 @@ import typer
 from latchwork import Client, LatchworkError, LockTimeout, ServerInfo
 from latchwork._cli import output
 from latchwork._cli.command import Options
+from latchwork._cli.queues import BEHIND_AFTER
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _SLOW = 0.05
@@ -123,11 +124,13 @@ def _permissions(lw: Client) -> Iterator[Finding]:
             lock.acquire()
     finally:
         logger.removeHandler(warnings)
+    # A script needs write access to each key that it names, so this tests a send's keys and leaves no queue behind.
+    lw.queue("doctor").stats()
     if any("subscribe" in record.getMessage() for record in warnings.buffer):
         detail = "this user may not subscribe, so waiters and workers wake late"
         yield Finding("permissions", "warn", detail, f"give this user +@pubsub &{lw.namespace}:*")
     else:
-        yield Finding("permissions", "ok", "took a lock, waited for it and released it")
+        yield Finding("permissions", "ok", "took a lock, waited for it and released it; may use queues")
 
 
 def _latency(lw: Client) -> Iterator[Finding]:
@@ -155,6 +158,10 @@ def _queues(lw: Client) -> Iterator[Finding]:
             fix = "start its handler: latchwork run MODULE:ATTR"
             # Messages that are running with no worker were pulled with `receive`.
             findings.append(Finding("queues", "fail" if stats.overdue and not stats.running else "warn", detail, fix))
+        if stats.workers and not stats.paused and stats.lateness > BEHIND_AFTER:
+            detail = f"{name} is {output.span(stats.lateness)} late: {stats.overdue:,} overdue"
+            fix = f"raise its concurrency or rate, or see what hangs with latchwork messages {typed} --state running"
+            findings.append(Finding("queues", "warn", detail, fix))
         if stats.dead:
             detail = f"{name} has {output.counted(stats.dead, 'dead message')}"
             findings.append(Finding("queues", "warn", detail, f"see why with latchwork messages {typed} --state dead"))

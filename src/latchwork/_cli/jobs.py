@@ -1,9 +1,11 @@
 """Looking at jobs and tending them, previewing a schedule, and running a command on one."""
 
+import asyncio
 import dataclasses
 import logging
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeAlias
 
@@ -87,26 +89,31 @@ def run_on_schedule(
     lw: Client, name: JobName, expression: _Expression, command: Program, tz: _Zone = "UTC", grace: Grace = 25
 ) -> None:
     """Stay up, and run a command once per tick across all hosts."""
-    is_over, running = threading.Event(), threading.Lock()
 
-    @lw.cron(expression, name=name, tz=tz)
-    def launch(tick: Tick) -> None:
+    async def see_through(tick: Tick) -> None:
+        variables = {"LATCHWORK_DUE": output.stamp(tick.due), "LATCHWORK_ATTEMPT": str(tick.attempt)}
+        must_stop = threading.Event()
         # The lease stops the command on a host that is cut off, before another host takes over its run.
-        with lw.lock(f"cron:{name}", ttl=_COMMAND_TTL) as lease, running:
-            variables = {"LATCHWORK_DUE": output.stamp(tick.due), "LATCHWORK_ATTEMPT": str(tick.attempt)}
-            status = Supervised(lease, _COMMAND_TTL).run(command, variables, is_over.is_set)
+        async with lw.aio.lock(f"cron:{name}", ttl=_COMMAND_TTL) as lease:
+            with ThreadPoolExecutor(1) as thread:  # its exit blocks, so no cancellation frees the lock too soon
+                running = thread.submit(Supervised(lease, _COMMAND_TTL).run, command, variables, must_stop.is_set)
+                try:
+                    status = await asyncio.wrap_future(running)
+                finally:
+                    must_stop.set()
         log.info("the command for %s exited with status %d", output.stamp(tick.due), status, extra={"job": name})
         if status:
             raise ChildProcessError(f"the command exited with status {status}")
 
+    @lw.cron(expression, name=name, tz=tz)
+    async def launch(tick: Tick) -> None:
+        # The end of the grace cancels this, which hands the run back at once. The command, which may be slow to stop,
+        # is stopped as the loop closes, and until then its lock keeps the next host waiting.
+        await asyncio.shield(see_through(tick))
+
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # as under cron
     output.start_logging("info")
-    try:
-        lw.run(grace=grace)
-    finally:
-        is_over.set()
-        with running:  # closing the client frees the lock, so the command must have ended first
-            pass
+    lw.run(grace=grace)
 
 
 def _known(lw: Client, name: str) -> Job:

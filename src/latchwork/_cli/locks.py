@@ -33,14 +33,14 @@ def locks(
     lw: Client,
     options: Options,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Show this lock's holders and waiters.")] = None,
-    limit: Limit = 50,
+    limit: Limit = None,
 ) -> None:
     """List the locks in use, the most waited for first."""
     if name is not None:
         _show_one(_in_use(lw, name), options)
         return
     found = sorted(lw.locks(), key=lambda status: (-status.waiting, -_held_for(status)))
-    shown = found[: limit or None]
+    shown = found[: options.most_rows(limit)]
     if options.json:
         output.json_array(shown)
     else:

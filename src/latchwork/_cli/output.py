@@ -1,10 +1,14 @@
 """Tables, JSON and remarks. Whatever users stored is shown as text: it is never markup, nor an escape sequence."""
 
+import functools
 import itertools
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TypeAlias
 
@@ -13,10 +17,13 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from latchwork import Client
+
 Cell: TypeAlias = str | int | Text
 
 _ROWS_AT_ONCE = 500
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_clock_ahead: ContextVar[Callable[[], float]] = ContextVar("clock_ahead", default=lambda: 0)
 
 
 def escaped(text: str, keep: str = "") -> str:
@@ -102,8 +109,18 @@ def span(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+@contextmanager
+def clock_of(lw: Client) -> Iterator[None]:
+    """Tell ages by the server's clock, which made the stamps. It is read when the first age is wanted."""
+    token = _clock_ahead.set(functools.cache(lambda: lw.servers()[0].clock_ahead))
+    try:
+        yield
+    finally:
+        _clock_ahead.reset(token)
+
+
 def age(moment: datetime) -> float:
-    return (datetime.now(UTC) - moment).total_seconds()
+    return _clock_ahead.get()() + time.time() - moment.timestamp()
 
 
 def relative(moment: datetime) -> str:

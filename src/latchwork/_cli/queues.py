@@ -12,7 +12,7 @@ from latchwork._cli import output
 from latchwork._cli.arguments import Limit, QueueName, one_of
 from latchwork._cli.command import Options, known_queue
 
-_BEHIND_AFTER = 10
+BEHIND_AFTER = 10
 _GLIMPSE = 100
 
 
@@ -42,7 +42,7 @@ def messages(
         ),
     ] = "pending",
     tag: Annotated[str | None, typer.Option("--tag", metavar="TAG", help="Only those with this tag.")] = None,
-    limit: Limit = 50,
+    limit: Limit = None,
 ) -> None:
     """List a queue's messages, or show one with its traceback."""
     queue = known_queue(lw, name)
@@ -52,13 +52,16 @@ def messages(
         _show_one(message, options)
         return
     found = queue.messages(cast(Literal["pending", "running", "dead"], state), tag=tag)
-    shown = itertools.islice(found, limit or None)
+    limit = options.most_rows(limit)
+    shown = itertools.islice(found, limit)
     if options.json:
         output.json_array(map(_record, shown))
     else:
         is_dead = state == "dead"
         rows = ([one.id, output.relative(one.due), one.attempt, _glimpse(one, is_dead)] for one in shown)
         empty = f'No {state} messages in "{name}"{"" if tag is None else " have this tag"}.'
+        if not is_dead and (dead := queue.stats().dead):
+            empty += f" It has {dead:,} dead, which --state dead shows."
         output.table(["Id", "Due", "Attempt", "Error" if is_dead else "Body"], rows, empty)  # type: ignore[arg-type]
     if next(found, None):
         output.note(f"these are the first {limit:,}; --limit 0 shows all")
@@ -67,8 +70,8 @@ def messages(
 def _trouble(stats: QueueStats) -> list[str]:
     troubles = {
         "paused": stats.paused,
-        "no worker": stats.overdue and not stats.workers,
-        f"{output.span(stats.lateness)} late": stats.lateness > _BEHIND_AFTER,
+        "no worker": stats.overdue and not stats.workers and not stats.running,  # `receive` needs no worker
+        f"{output.span(stats.lateness)} late": stats.lateness > BEHIND_AFTER,
     }
     return [trouble for trouble, applies in troubles.items() if applies]
 

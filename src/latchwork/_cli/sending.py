@@ -1,15 +1,15 @@
 """Sending one message, or a file of JSON Lines."""
 
+import codecs
 import io
 import json
-import math
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
-from typing import Annotated, Any, BinaryIO, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 import typer
@@ -22,6 +22,7 @@ from latchwork._cli.arguments import At, Delay, QueueName, one_of
 from latchwork._cli.command import Options, lookalike, unwinding
 
 _LONGEST_LINE = 32 * 1024 * 1024  # a body of 4 MiB fits, however it is escaped
+_READ_AT_ONCE = 256 * 1024
 
 
 def send(
@@ -42,7 +43,6 @@ def send(
         ),
     ] = "error",
     tag: Annotated[str | None, typer.Option("--tag", metavar="TAG", help="A label to list or cancel by.")] = None,
-    new: Annotated[bool, typer.Option("--new", help="The queue's name is new, and no typo.")] = False,
 ) -> None:
     """Send a message, or JSON Lines from a file or standard input."""
     if delay is not None and at is not None:
@@ -53,50 +53,44 @@ def send(
         parsed = _parse_argument(body)
         policy = cast(Literal["error", "keep", "replace"], if_exists)
         try:
-            receipt = _destination(lw, name, new).send(parsed, delay=delay, at=at, id=id, if_exists=policy, tag=tag)
+            receipt = _destination(lw, name).send(parsed, delay=delay, at=at, id=id, if_exists=policy, tag=tag)
         except DuplicateMessage:
             raise ValueError(f'"{name}" already has a message with the id "{id}"; see --if-exists') from None
         if options.json:
             output.json_value(receipt)
         else:
             verb = "Sent" if receipt.is_new else "Kept the earlier" if if_exists == "keep" else "Replaced"
-            output.say(f'{verb} "{receipt.id}", due {output.stamp(receipt.due)} ({output.relative(receipt.due)}).')
+            output.say(f'{verb} "{receipt.id}", due {output.stamp(receipt.due)}.')
         return
     if id is not None or if_exists != "error":
         raise typer.BadParameter("--id and --if-exists are for one message, whose body is given as an argument")
     if file == "-" and sys.stdin.isatty():
         raise typer.BadParameter("give a body, or --file, or pipe JSON Lines in")
+    outgoing = partial(Outgoing, delay=delay, at=at, tag=tag)
     with unwinding(), nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source:
-        sent = _Upload(source).send(_destination(lw, name, new), partial(Outgoing, delay=delay, at=at, tag=tag))
+        sent = _Upload(cast(io.BufferedIOBase, source)).send(_destination(lw, name), outgoing)
     if options.json:
         output.json_value({"sent": sent})
     else:
         output.say(f'Sent {output.counted(sent, "message")} to "{name}".')
 
 
-def _destination(lw: Client, name: str, is_new: bool) -> Queue[Any]:
-    queue = lw.queue(name)
+def _destination(lw: Client, name: str) -> Queue[Any]:
+    queue = lw.queue(name, msgspec.Raw)
     known = [one.name for one in lw.queues()]
-    if name not in known and not is_new:
-        if guess := lookalike(name, known):
-            raise ValueError(f'unknown queue "{name}": did you mean "{guess}"? If not, add --new')
-        output.note(f'"{name}" is a new queue, which no worker serves yet')
+    if name not in known:
+        guess = lookalike(name, known)
+        hint = f'; did you mean "{guess}"?' if guess else ""
+        output.note(f'"{name}" is a new queue, which no worker serves yet{hint}')
     return queue
 
 
-def _float(text: str) -> float:
-    digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
-    if len(digits) > sys.float_info.dig + 2 or math.isinf(number := float(text)):
-        raise ValueError("a number does not fit a float, so it would be rounded; put it in quotes")
-    return number
-
-
-_decode = msgspec.json.Decoder(float_hook=_float).decode
-
-
-def _parse(text: str) -> Any:
+def _parse(text: str) -> msgspec.Raw:
+    """Checked, but sent as it was written: a float would round a long number."""
     try:
-        return _decode(text.strip())
+        data = text.strip().encode()
+        msgspec.json.decode(data)
+        return msgspec.Raw(msgspec.json.format(data, indent=-1))
     except UnicodeError:
         raise ValueError("it is not UTF-8 text") from None
     except RecursionError:
@@ -105,7 +99,7 @@ def _parse(text: str) -> Any:
         raise ValueError(str(error)) from None
 
 
-def _parse_argument(text: str) -> Any:
+def _parse_argument(text: str) -> msgspec.Raw:
     try:
         return _parse(text)
     except ValueError as error:
@@ -113,12 +107,30 @@ def _parse_argument(text: str) -> Any:
         raise ValueError(f"the body cannot be read as JSON ({error}); {hint}") from None
 
 
+def _arrivals(source: io.BufferedIOBase) -> Iterator[list[str]]:
+    """The whole lines that each read brings, so that none of a slow pipe's lines waits for the next."""
+    chunk = source.read1(_READ_AT_ONCE)
+    characters = codecs.getincrementaldecoder(json.detect_encoding(chunk))("surrogateescape")
+    decoder, unfinished = io.IncrementalNewlineDecoder(characters, translate=True), io.StringIO()
+    while chunk:
+        *lines, rest = decoder.decode(chunk).split("\n")
+        if lines:
+            yield [unfinished.getvalue() + lines[0], *lines[1:]]
+            unfinished = io.StringIO()
+        unfinished.write(rest)
+        if unfinished.tell() > _LONGEST_LINE:
+            raise ValueError("it is too long for a body, whose limit is 4 MiB")
+        chunk = source.read1(_READ_AT_ONCE)
+    yield [unfinished.getvalue() + decoder.decode(b"", final=True)]
+
+
 class _Upload:
     """Sends lines in order, and stops at the first that is bad. Whatever stops it, it says how far it got."""
 
-    def __init__(self, source: BinaryIO) -> None:
+    def __init__(self, source: io.BufferedIOBase) -> None:
         self._source = source
-        self._line = self._last_sent = self._sent = 0
+        self._line = 1
+        self._last_sent = self._sent = 0
         self._unconfirmed: deque[int] = deque()
         self._bar = Progress(
             TextColumn("{task.description}"),
@@ -136,11 +148,12 @@ class _Upload:
         self._task = self._bar.add_task("0 sent", total=self._size)
 
     def send(self, queue: Queue[Any], outgoing: Callable[[Any], Outgoing[Any]]) -> int:
-        buffered = io.BufferedReader(self._source)  # type: ignore[type-var]
-        text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)[:4]), errors="surrogateescape")
         try:
             with self._bar:
-                return queue.send_many(map(outgoing, self._bodies(text)), on_stored=self._confirm)
+                for lines in _arrivals(self._source):
+                    queue.send_many(map(outgoing, self._bodies(lines)), on_stored=self._confirm)
+                    self._bar.update(self._task, completed=self._source.tell() if self._size else 0)
+            return self._sent
         except ValueError as error:
             output.note(f"line {self._line}: {error}")
             output.note(f"{self._so_far()}; nothing from line {self._line} on was sent")
@@ -150,21 +163,19 @@ class _Upload:
             output.note(f"{self._so_far()}; {doubt}nothing later was sent")
             raise
 
-    def _bodies(self, text: io.TextIOWrapper) -> Iterator[Any]:
-        for self._line, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
-            if len(line) == _LONGEST_LINE:
-                raise ValueError("it is too long for a body, whose limit is 4 MiB")
+    def _bodies(self, lines: list[str]) -> Iterator[msgspec.Raw]:
+        for line in lines:
             if line := line.lstrip("\ufeff").strip():  # files that were joined have a byte-order mark each
                 body = _parse(line)
                 self._unconfirmed.append(self._line)
                 yield body
+            self._line += 1
 
     def _confirm(self, receipts: list[Receipt]) -> None:
         for _ in receipts:
             self._last_sent = self._unconfirmed.popleft()
         self._sent += len(receipts)
-        position = self._source.tell() if self._size else 0
-        self._bar.update(self._task, description=f"{self._sent:,} sent", completed=position)
+        self._bar.update(self._task, description=f"{self._sent:,} sent")
 
     def _so_far(self) -> str:
         return f"sent {output.counted(self._sent, 'message')}" + f", up to line {self._last_sent}" * bool(self._sent)

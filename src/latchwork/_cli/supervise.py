@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from latchwork import Lease
+from latchwork import AsyncLease, Lease
 from latchwork._cli import guard
 
 
 class Supervised:
-    def __init__(self, lease: Lease, ttl: float) -> None:
+    def __init__(self, lease: Lease | AsyncLease, ttl: float) -> None:
         self._lease = lease
         # A lease that is being renewed always has more than half of its ttl left.
         self._stop_ahead = min(ttl / 4, 6)

@@ -1,5 +1,6 @@
 """What an operator wants to know about the servers."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,8 +18,17 @@ class ServerInfo:
     """How many replicas must confirm each write at the moment."""
     info: Mapping[str, str] = field(repr=False)
     """The server's reply to INFO. Empty if it is out of reach, or does not allow INFO."""
+    clock_ahead: float
+    """Seconds by which its clock is ahead of this host's. 0 if it gave no INFO."""
 
 
 async def servers(runtime: Caller) -> list[ServerInfo]:
     layout = await runtime.layout()
-    return [ServerInfo(str(one.address), layout.kind, one.replicas, one.info) for one in layout.servers]
+    return [
+        ServerInfo(str(one.address), layout.kind, one.replicas, one.info, _clock_ahead(one.info))
+        for one in layout.servers
+    ]
+
+
+def _clock_ahead(info: Mapping[str, str]) -> float:
+    return int(info["server_time_usec"]) / 1e6 - time.time() if "server_time_usec" in info else 0

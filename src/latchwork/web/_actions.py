@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 from starlette.exceptions import HTTPException
 
 from latchwork import AsyncClient, Cancelled, Receipt
-from latchwork.web._readings import find_job
+from latchwork.web._readings import find_job, find_queue
 from latchwork.web._wire import Arguments, Named, OneMessage
 
 
@@ -35,7 +35,7 @@ class Rescheduling(OneMessage):
 
 class Sending(Arguments):
     queue: str
-    body: Any
+    body: Raw
     delay: float | None = None
     at: datetime | None = None
     id: str | int | None = None
@@ -54,28 +54,29 @@ async def revoke(client: AsyncClient, given: Revoking) -> None:
 
 
 async def pause_queue(client: AsyncClient, given: Named) -> None:
-    await client.queue(given.name).pause()
+    await (await find_queue(client, given.name)).pause()
 
 
 async def resume_queue(client: AsyncClient, given: Named) -> None:
-    await client.queue(given.name).resume()
+    await (await find_queue(client, given.name)).resume()
 
 
 async def purge(client: AsyncClient, given: Purging) -> Counted:
-    return Counted(await client.queue(given.name).purge(given.state))
+    return Counted(await (await find_queue(client, given.name)).purge(given.state))
 
 
 async def requeue_all(client: AsyncClient, given: Named) -> Counted:
-    return Counted(await client.queue(given.name).requeue_all())
+    return Counted(await (await find_queue(client, given.name)).requeue_all())
 
 
 async def cancel_all(client: AsyncClient, given: Tagged) -> Counted:
-    return Counted(await client.queue(given.name).cancel_all(tag=given.tag))
+    return Counted(await (await find_queue(client, given.name)).cancel_all(tag=given.tag))
 
 
 async def send(client: AsyncClient, given: Sending) -> Receipt:
-    return await client.queue(given.queue).send(
-        given.body,
+    json.decode(given.body)  # checked, but sent as it was written: a float would round a long number
+    return await client.queue(given.queue, Raw).send(
+        Raw(json.format(given.body, indent=-1)),
         delay=given.delay,
         at=given.at,
         id=given.id,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -52,21 +53,24 @@ class _Collected:
 async def scrape(snapshots: Snapshots) -> Response:
     try:
         locks, queues, jobs, workers = await snapshots.promptly(snapshots.everything())
+        now = await snapshots.promptly(snapshots.now())
     except LatchworkError:
         metrics = []
     else:
-        metrics = [*_of_locks(locks), *_of_queues(queues), *_of_jobs(jobs)]
+        metrics = [*_of_locks(locks, now), *_of_queues(queues), *_of_jobs(jobs)]
         metrics.append(GaugeMetricFamily("latchwork_workers", "Live workers.", len(workers)))
     up = GaugeMetricFamily("latchwork_up", "1 if the server answers.", bool(metrics))
     return Response(generate_latest(_Collected([up, *metrics])), media_type="text/plain; version=0.0.4")
 
 
-def _of_locks(locks: list[LockStatus]) -> Iterator[Metric]:
+def _of_locks(locks: list[LockStatus], now: datetime) -> Iterator[Metric]:
+    holders = (holder for lock in locks for holder in lock.holders)
+    waiters = (waiter for lock in locks for waiter in lock.waiters)
     for name, meaning, value in (
         ("holders", "Leases that are held.", sum(lock.holding for lock in locks)),
         ("waiters", "Waiters for all locks.", sum(lock.waiting for lock in locks)),
-        ("longest_hold_seconds", "The age of the oldest lease.", longest(h for lock in locks for h in lock.holders)),
-        ("longest_wait_seconds", "The longest wait going on.", longest(w for lock in locks for w in lock.waiters)),
+        ("longest_hold_seconds", "The age of the oldest lease.", longest(holders, now)),
+        ("longest_wait_seconds", "The longest wait going on.", longest(waiters, now)),
     ):
         yield GaugeMetricFamily(f"latchwork_lock_{name}", meaning, value)
 

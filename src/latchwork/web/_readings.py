@@ -3,14 +3,13 @@
 import asyncio
 import heapq
 import itertools
-import time
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from starlette.exceptions import HTTPException
 
-from latchwork import AsyncClient, AsyncJob, LockStatus
+from latchwork import AsyncClient, AsyncJob, AsyncQueue, LockStatus
 from latchwork.web import _trouble, _views
 from latchwork.web._snapshots import Snapshots
 from latchwork.web._views import View
@@ -49,6 +48,13 @@ async def find_job(client: AsyncClient, name: str) -> AsyncJob:
         raise HTTPException(404, str(error)) from None
 
 
+async def find_queue(client: AsyncClient, name: str) -> AsyncQueue[Any]:
+    for queue in await client.queues():
+        if queue.name == name:
+            return queue
+    raise HTTPException(404, "there is no queue with this name")
+
+
 class Readings:
     def __init__(self, client: AsyncClient, snapshots: Snapshots, read_only: bool) -> None:
         self._client = client
@@ -61,15 +67,16 @@ class Readings:
 
     async def overview(self, given: Arguments) -> View:
         locks, queues, jobs, workers = await self._snapshots.everything()
+        now = await self._snapshots.now()
         troubles = [
-            *(("lock", lock.name, one) for lock in locks for one in _trouble.of_lock(lock)),
+            *(("lock", lock.name, one) for lock in locks for one in _trouble.of_lock(lock, now)),
             *(("queue", name, one) for name, stats in queues.items() for one in _trouble.of_queue(stats)),
             *(("job", job.name, one) for job in jobs for one in _trouble.of_job(job)),
         ]
         troubles.sort(key=lambda found: _trouble.rank([found[2]]))
         return {
             "namespace": self._client.namespace,
-            "now": time.time(),
+            "now": now.timestamp(),
             "read_only": self._read_only,
             "counts": {
                 "locks": len(locks),
@@ -90,12 +97,15 @@ class Readings:
         }
 
     async def locks(self, given: Listing) -> View:
+        now = await self._snapshots.now()
+
         def urgency(lock: LockStatus) -> tuple[int, bool]:
-            return _trouble.rank(_trouble.of_lock(lock)), not lock.waiting
+            return _trouble.rank(_trouble.of_lock(lock, now)), not lock.waiting
 
         # There can be very many, so only those that are sent become views.
         found = [lock for lock in await self._snapshots.locks() if given.admits(lock.name)]
-        return {"locks": list(map(_views.lock, heapq.nsmallest(given.limit, found, urgency))), "total": len(found)}
+        shown = heapq.nsmallest(given.limit, found, urgency)
+        return {"locks": [_views.lock(lock, now) for lock in shown], "total": len(found)}
 
     async def queues(self, given: Listing) -> View:
         return given.of("queues", list(itertools.starmap(_views.queue, (await self._snapshots.queues()).items())))

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
 from latchwork import AsyncClient, AsyncJob, LockStatus, QueueStats, Unavailable, WorkerInfo
@@ -54,6 +55,7 @@ class Snapshots:
         self.locks = _Shared(client.locks)
         self.jobs = _Shared(client.jobs)
         self.workers = _Shared(client.workers)
+        self._servers = _Shared(client.servers)
 
     async def promptly(self, reading: Awaitable[_T]) -> _T:
         """The client would sit out an outage, but a viewer should hear of it. A long listing is no outage."""
@@ -70,6 +72,11 @@ class Snapshots:
     async def everything(self) -> tuple[list[LockStatus], dict[str, QueueStats], list[AsyncJob], list[WorkerInfo]]:
         return await asyncio.gather(self.locks(), self.queues(), self.jobs(), self.workers())
 
+    async def now(self) -> datetime:
+        """By the server's clock, which made the stamps that ages are told from."""
+        ahead = (await self._servers())[0].clock_ahead
+        return datetime.now(UTC) + timedelta(seconds=ahead)
+
     def expire(self) -> None:
         for shared in self.queues, self.locks, self.jobs, self.workers:
             shared.expire()
@@ -85,11 +92,10 @@ class Snapshots:
             batch = queues[start : start + _QUEUES_AT_ONCE]
             stats = await asyncio.gather(*(queue.stats() for queue in batch))
             found.update(zip((queue.name for queue in batch), stats, strict=True))
-        self._sample(found)
+        self._sample(found, (await self.now()).timestamp())
         return found
 
-    def _sample(self, queues: dict[str, QueueStats]) -> None:
-        now = time.time()
+    def _sample(self, queues: dict[str, QueueStats], now: float) -> None:
         self._lateness = {name: self._lateness.get(name, deque(maxlen=_SAMPLES)) for name in queues}
         for name, samples in self._lateness.items():
             if not samples or now - samples[-1][0] >= _SAMPLE_EVERY:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from latchwork import AsyncJob, Holder, LockStatus, QueueStats, Waiter
@@ -21,8 +21,7 @@ def rank(troubles: Iterable[Trouble]) -> int:
     return min((trouble.severity == "warning" for trouble in troubles), default=2)
 
 
-def longest(processes: Iterable[Holder | Waiter]) -> float:
-    now = datetime.now(UTC)
+def longest(processes: Iterable[Holder | Waiter], now: datetime) -> float:
     return (now - min((process.since for process in processes), default=now)).total_seconds()
 
 
@@ -35,8 +34,8 @@ def was_left_out(job: AsyncJob) -> bool:
     return bool(job.history) and job.history[0].status in ("skipped", "missed")
 
 
-def of_lock(lock: LockStatus) -> Iterator[Trouble]:
-    if lock.waiters and (waited := longest(lock.waiters)) >= _TOO_LONG:
+def of_lock(lock: LockStatus, now: datetime) -> Iterator[Trouble]:
+    if lock.waiters and (waited := longest(lock.waiters, now)) >= _TOO_LONG:
         behind = f", behind {lock.holders[0].host} (pid {lock.holders[0].pid})" if lock.holders else ""
         yield Trouble("error", f"{lock.waiting:,} waiting for up to {_span(waited)}{behind}")
     if any(holder.revoked for holder in lock.holders):

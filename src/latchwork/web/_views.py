@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import asdict, fields
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import msgspec
@@ -16,9 +17,9 @@ _EXCERPT = 2000
 _INDENTED_UP_TO = 20_000  # indenting can make a deep body hundreds of times as long
 
 
-def lock(status: LockStatus) -> View:
+def lock(status: LockStatus, now: datetime) -> View:
     shortened = {"holders": status.holders[:_PROCESSES], "waiters": status.waiters[:_PROCESSES]}
-    return _fields(status) | shortened | {"troubles": list(_trouble.of_lock(status))}
+    return _fields(status) | shortened | {"troubles": list(_trouble.of_lock(status, now))}
 
 
 def queue(name: str, stats: QueueStats) -> View:

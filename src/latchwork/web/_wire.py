@@ -23,7 +23,7 @@ class Named(Arguments):
 
 class OneMessage(Arguments):
     queue: str
-    id: str
+    id: str | int
 
 
 _A = TypeVar("_A", bound=Arguments)

@@ -2,7 +2,7 @@
 
 let skew = 0;
 
-/** Ages go by the dashboard's clock, since a laptop's may be wrong. */
+/** Ages go by the server's clock, since a laptop's may be wrong. */
 export const setClock = (seconds) => (skew = seconds - Date.now() / 1000);
 export const now = () => Date.now() / 1000 + skew;
 export const since = (instant) => now() - Date.parse(instant) / 1000;
