@@ -1,5 +1,6 @@
 """Listing a queue's messages, a page at a time."""
 
+from collections import defaultdict
 from typing import Any
 
 from latchwork._core.checks import choice, name_bytes
@@ -10,6 +11,7 @@ from latchwork._messages.types import Message, State
 from latchwork._redis.session import Session
 
 _PAGE = b"100"
+_SHELVES = 4093
 
 
 class Listing:
@@ -24,7 +26,8 @@ class Listing:
         self._tag = b"" if tag is None else name_bytes(tag, "tag")
         self._after = b""
         self._newest = 0
-        self._seen: set[int] = set()
+        # Packed, at 8 bytes for each message where a set would take 70.
+        self._seen: dict[int, bytearray] = defaultdict(bytearray)
 
     async def next_page(self, session: Session, runtime: Runtime) -> list[Message[Any]]:
         """Empty at the end."""
@@ -38,7 +41,8 @@ class Listing:
             self._after = page[-1][0]
             for position, packed in page:
                 born, id = store.identity(position)
-                if born <= self._newest and born not in self._seen:
-                    self._seen.add(born)
+                seen, mark = self._seen[born % _SHELVES], born.to_bytes(8)
+                if born <= self._newest and mark not in seen:
+                    seen += mark
                     messages.append(self._queue.listed(id, packed, self._state))
         return messages

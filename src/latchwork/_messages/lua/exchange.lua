@@ -49,7 +49,8 @@ local function claim_due(token)
     redis.call('ZADD', index, unpack(listed))
     if interval > 0 then
       rate_at = rate_at + #ids * interval
-      redis.call('HSET', meta, 'rate', struct.pack('>d', rate_at - interval)) -- the last start, so a new rate applies at once
+      -- The last start, not the next, so that a new rate applies at once.
+      redis.call('HSET', meta, 'rate', struct.pack('>d', rate_at - interval))
     end
   end
   return ids

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Returns the queue's last stamp, then the positions and records of the next messages in one state, in due order, after a position.
+-- Returns the queue's last stamp, and the positions and records of one state's next messages, in due order.
 --! include queue
 local state, tag, after, count = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 
