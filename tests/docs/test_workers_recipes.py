@@ -96,7 +96,7 @@ def test_django_closes_orders_under_gunicorn_with_preload(start, client, sql):
         descriptor, port = listener.fileno(), listener.getsockname()[1]
         master = start("gunicorn", "--preload", "-w2", f"--bind=fd://{descriptor}", "wsgi", pass_fds=[descriptor])
     eventually(lambda: len({worker.pid for worker in client.workers()} - {master.pid}) == 2, 60)
-    client.job("close-forgotten-orders").pause()
+    eventually(client.jobs, 60)[0].pause()  # a worker is listed before its jobs are
     with httpx.Client(trust_env=False, timeout=30) as http:
         for _ in range(10):
             http.post(f"http://127.0.0.1:{port}/orders").raise_for_status()
