@@ -26,7 +26,8 @@ def test_one_message_with_its_options(cli, client):
 
 
 @pytest.mark.parametrize(
-    ("typed", "seconds"), [("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("1H 30M", 5400)]
+    ("typed", "seconds"),
+    [("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("1H 30M", 5400), ("2 hours 5min", 7500)],
 )
 def test_durations_as_people_type_them(cli, client, typed, seconds):
     before = datetime.now(UTC)

@@ -296,7 +296,7 @@ def test_worker_serves_and_lists_only_the_chosen_queues(lw):
 
 def test_worker_with_nothing_to_serve_says_so(lw, caplog):
     with caplog.at_level(logging.WARNING), lw.running():
-        assert "serving 0 queues and 0 jobs" in caplog.text
+        assert "serving; queues: 0, jobs: 0" in caplog.text
 
 
 def test_bad_declarations_are_refused(client):

@@ -1,5 +1,6 @@
 """Arguments that several commands take, read as people type them."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -7,6 +8,8 @@ from typing import Annotated, Any, TypeAlias
 
 import durationpy
 import typer
+
+_UNIT_WORD = re.compile(r"days?|hours?|hrs?|min(ute)?s?|sec(ond)?s?")
 
 
 def duration(flag: str, help: str) -> Any:
@@ -30,7 +33,9 @@ def _seconds(text: str) -> float:
     with suppress(ValueError):
         return float(text)
     try:
-        return durationpy.from_str("".join(text.lower().split())).total_seconds()
+        return durationpy.from_str(
+            _UNIT_WORD.sub(lambda word: word[0][0], "".join(text.lower().split()))
+        ).total_seconds()
     except ValueError:
         raise typer.BadParameter(f"{text!r} is not a duration such as 90, 90s, 5m or 1h30m") from None
 

@@ -16,7 +16,6 @@ import typer
 from latchwork import Client, LatchworkError, LockTimeout, ServerInfo
 from latchwork._cli import output
 from latchwork._cli.command import Options
-from latchwork._cli.queues import BEHIND_AFTER
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _SLOW = 0.05
@@ -156,9 +155,8 @@ def _queues(lw: Client) -> Iterator[Finding]:
         if not stats.workers and stats.pending:
             detail = f"{name} has no worker: {stats.pending:,} pending, {stats.overdue:,} overdue"
             fix = "start its handler: latchwork run MODULE:ATTR"
-            # Messages that are running with no worker were pulled with `receive`.
-            findings.append(Finding("queues", "fail" if stats.overdue and not stats.running else "warn", detail, fix))
-        if stats.workers and not stats.paused and stats.lateness > BEHIND_AFTER:
+            findings.append(Finding("queues", "fail" if stats.is_unattended else "warn", detail, fix))
+        if stats.workers and not stats.paused and stats.is_behind:
             detail = f"{name} is {output.span(stats.lateness)} late: {stats.overdue:,} overdue"
             fix = f"raise its concurrency or rate, or see what hangs with latchwork messages {typed} --state running"
             findings.append(Finding("queues", "warn", detail, fix))

@@ -12,7 +12,6 @@ from latchwork._cli import output
 from latchwork._cli.arguments import Limit, QueueName, one_of
 from latchwork._cli.command import Options, known_queue
 
-BEHIND_AFTER = 10
 _GLIMPSE = 100
 
 
@@ -70,8 +69,8 @@ def messages(
 def _trouble(stats: QueueStats) -> list[str]:
     troubles = {
         "paused": stats.paused,
-        "no worker": stats.overdue and not stats.workers and not stats.running,  # `receive` needs no worker
-        f"{output.span(stats.lateness)} late": stats.lateness > BEHIND_AFTER,
+        "no worker": stats.is_unattended,
+        f"{output.span(stats.lateness)} late": stats.is_behind,
     }
     return [trouble for trouble, applies in troubles.items() if applies]
 

@@ -86,6 +86,16 @@ class QueueStats:
     workers: int
     """Live workers that have a handler for the queue."""
 
+    @property
+    def is_unattended(self) -> bool:
+        """Whether messages are due and nobody takes them: there is no worker, and none was pulled with `receive`."""
+        return bool(self.overdue and not self.workers and not self.running)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a message has been due for more than 10 s."""
+        return self.lateness > 10
+
 
 class Retry(Exception):
     """Raise this in a handler to run the message again after `delay`, without using up an attempt."""

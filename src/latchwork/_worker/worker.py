@@ -64,7 +64,7 @@ class Worker:
             serving += (self._loop.create_task(service.serve()) for service in self._services)
             program = self._program
             level = logging.INFO if self._services else logging.WARNING
-            log.log(level, "serving %d queues and %d jobs", len(program.handlers), len(program.jobs))
+            log.log(level, "serving; queues: %d, jobs: %d", len(program.handlers), len(program.jobs))
             started()
             await self._must_stop.wait()
         finally:

@@ -46,9 +46,9 @@ def of_queue(stats: QueueStats) -> Iterator[Trouble]:
     backlog = f"{stats.overdue:,} overdue, the oldest by {_span(stats.lateness)}"
     if stats.paused:
         yield Trouble("warning", f"Paused, with {backlog}" if stats.overdue else "Paused")
-    elif stats.overdue and not stats.workers and not stats.running:  # whoever pulls with `receive` is no worker
+    elif stats.is_unattended:
         yield Trouble("error", f"No worker: {backlog}")
-    elif stats.lateness >= _TOO_LONG:
+    elif stats.is_behind:
         yield Trouble("error", f"Falling behind: {backlog}")
     if stats.dead:
         yield Trouble("error", f"{stats.dead:,} dead message{'s' * (stats.dead != 1)}")

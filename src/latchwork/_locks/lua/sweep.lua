@@ -14,8 +14,10 @@ local function sweep(fields)
       if lock.holders + lock.waiters > 0 then
         in_use[#in_use + 1] = lock
       end
-    elseif kind == 'e' and fields[i + 1]:sub(1, 1) == ABANDONED and decode_entry('', fields[i + 1]).deadline < clock then
-      redis.call('HDEL', state, fields[i])
+    elseif kind == 'e' and fields[i + 1]:sub(1, 1) == ABANDONED then
+      if decode_entry('', fields[i + 1]).deadline < clock then
+        redis.call('HDEL', state, fields[i])
+      end
     end
   end
   return in_use

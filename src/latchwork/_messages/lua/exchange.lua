@@ -7,7 +7,8 @@ local limit, lease, crash_limit, takes_suspect, interval, slack, lapsed_by, succ
   struct.unpack('>I4I8BBddI8I4', ARGV[4])
 
 -- When the rate next lets a message through. It saves up `slack` at most, which keeps the flow smooth.
-local rate_at = interval > 0 and math.max(stored[6] and struct.unpack('>d', stored[6]) + interval or 0, now - slack) or 0
+local last_start = stored[6] and struct.unpack('>d', stored[6])
+local rate_at = interval > 0 and math.max(last_start and last_start + interval or 0, now - slack) or 0
 
 local claimed = {}
 

@@ -24,11 +24,13 @@ local function spend(bytes)
 end
 
 local function lane(letter, count, after)
-  return redis.call('ZRANGE', index, '(' .. letter .. (after or ''), '(' .. letter .. '\255', 'BYLEX', 'LIMIT', '0', count)
+  local from = '(' .. letter
+  return redis.call('ZRANGE', index, from .. (after or ''), from .. '\255', 'BYLEX', 'LIMIT', '0', count)
 end
 
 local function due_in(letter, by, count)
-  return redis.call('ZRANGE', index, '(' .. letter, '(' .. letter .. struct.pack('>I7', by + 1), 'BYLEX', 'LIMIT', 0, count)
+  return redis.call('ZRANGE', index, '(' .. letter, '(' .. letter .. struct.pack('>I7', by + 1),
+    'BYLEX', 'LIMIT', 0, count)
 end
 
 local function due_of(member)

@@ -5,7 +5,8 @@
 local function count(letters, by)
   local total = 0
   for _, letter in ipairs(letters) do
-    total = total + redis.call('ZLEXCOUNT', index, '(' .. letter, '(' .. letter .. (by and struct.pack('>I7', by + 1) or '\255'))
+    local last = by and struct.pack('>I7', by + 1) or '\255'
+    total = total + redis.call('ZLEXCOUNT', index, '(' .. letter, '(' .. letter .. last)
   end
   return total
 end
