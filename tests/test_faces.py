@@ -15,7 +15,7 @@ WIDER = {("Queue", "send_many")}
 def public(kind):
     names = {name: name for name in dir(kind) if not name.startswith("_") and name != "aio"}
     for sync, aio in ("__enter__", "__aenter__"), ("__exit__", "__aexit__"):
-        names.update({sync: name for name in (sync, aio) if hasattr(kind, name)})
+        names.update((sync, name) for name in (sync, aio) if hasattr(kind, name))
     return {sync: getattr(kind, name) for sync, name in names.items()}
 
 

@@ -59,9 +59,11 @@ class Grant(Renewable):
         self.due = sent_at + mechanism.period
 
     def is_held(self) -> bool:
-        if not self.is_over and clock() >= self.deadline and self.session.pid == os.getpid():
+        if self.is_over or self.session.pid != os.getpid():
+            return False
+        if clock() >= self.deadline:
             self.lapse()
-        return not self.is_over and self.session.pid == os.getpid()
+        return not self.is_over
 
     def lapse(self) -> None:
         reached_max_hold = self.ends - self.deadline < 0.01 * self.mechanism.ttl + 0.003

@@ -90,10 +90,9 @@ class BaseLock(Generic[_L]):
             for outer in reversed(own):
                 held = outer._grant.mechanism
                 fits = held.limit == wanted.limit and (wanted.shared or not held.shared)
-                is_ours = outer._grant.session is session and (
-                    not outer._mechanism.reentrant or outer._job is pool_job()
-                )
-                if fits and is_ours and not outer._released:
+                if outer._released or outer._grant.session is not session:
+                    continue
+                if fits and (not outer._mechanism.reentrant or outer._job is pool_job()):
                     if outer._in_block:
                         outer.check()  # a fresh grant would hide the gap from the block around us
                     if outer.held:
