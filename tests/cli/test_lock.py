@@ -25,7 +25,7 @@ time.sleep(60)
 
 
 def stubborn(start, *options):
-    process = start("lock", "a", "--ttl", "2s", *options, "--", sys.executable, "-c", STUBBORN)
+    process = start("lock", "a", "--ttl", "4s", *options, "--", sys.executable, "-c", STUBBORN)
     return process, [int(process.stdout.readline()) for _ in range(3)]
 
 

@@ -15,8 +15,8 @@ class Supervised:
     def __init__(self, lease: Lease | AsyncLease, ttl: float) -> None:
         self._lease = lease
         # A lease that is being renewed always has more than half of its ttl left.
-        self._stop_ahead = min(ttl / 4, 6)
-        self._kill_ahead = min(ttl / 10, 1)
+        self._stop_ahead = min(ttl / 3, 7)
+        self._kill_ahead = min(ttl / 4, 2)  # on a busy host, killing takes its time
         self._interval = min(ttl / 20, 0.1)
         self._guards_end, writer = os.pipe()
         os.set_blocking(writer, False)
