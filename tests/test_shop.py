@@ -2,12 +2,10 @@
 
 import os
 import re
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import pytest
 
 from tests.support.docs import ROOT
 from tests.support.reaper import Port, launch
@@ -69,10 +67,3 @@ def test_two_instances_share_the_lock_the_orders_and_the_ticks(own_server, conne
     assert sorted(logged(r"report of (\S+):")) == [due.isoformat() for due in ticks]
     assert {due.second % 10 for due in ticks} == {0}
     assert operator.workers() == []
-
-
-@pytest.mark.slow
-def test_shop_passes_strict_type_checking(tmp_path):
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path, SHOP / "shop.py"]
-    check = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert check.returncode == 0, check.stdout

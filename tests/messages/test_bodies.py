@@ -100,6 +100,7 @@ class ByIdentity:
 
 EVERYTHING = Everything(Cat(), Cash(1), Colour.RED, uuid4(), date(2030, 1, 1), b"\xff", {"a"}, {1: Point(1, 2)})
 OtherPaid = make_dataclass("Paid", [("id", int)])
+OtherPaid.__module__ = "billing"
 
 
 def nested(levels):
@@ -225,3 +226,9 @@ def test_unknown_member_of_a_union_is_not_taken_for_another(client, known):
     (dead,) = client.queue("q").messages("dead")
     assert dead.body == {"id": 1}
     assert "it is a Refunded" in dead.error
+
+
+def test_union_whose_members_cannot_be_told_apart_is_refused(client):
+    one, other = (make_dataclass("Twin", [("id", int)]) for _ in range(2))
+    with pytest.raises(TypeError, match="same module and name"):
+        client.queue("q", one | other)

@@ -59,6 +59,8 @@ class Codec:
         except (TypeError, NameError) as error:
             hint = _UNION_HINT if "union" in str(error) else ""
             raise TypeError(f"a queue cannot carry {_name(type)}: {error}{hint}") from None
+        if len({member.kind for member in self._members}) < len(members):
+            raise TypeError(f"a queue cannot carry {_name(type)}: two of its members have the same module and name")
 
     def encode(self, body: object) -> tuple[bytes, str]:
         """The body's JSON and kind, provided that a handler will get back just what was sent."""
