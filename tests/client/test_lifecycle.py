@@ -71,6 +71,9 @@ def many_short_lived_loops(client):
 
 def loop_ends_with_calls_in_flight(client):
     async def main(turns):
+        if client._hub.settings.url.startswith("rediss"):
+            # Cancelled just as its handshake ends, asyncio keeps the transport to itself, and closes it too late.
+            await client.aio.queue("q").stats()
         tasks = [asyncio.create_task(client.aio.queue("q").send(n)) for n in range(20)]
         for _ in range(turns):
             await asyncio.sleep(0)

@@ -110,9 +110,10 @@ def test_job_stops_with_its_last_process_and_stays_listed(deploy, clock, job, cl
     deploy(DAILY, idle, name="other")
     clock.set(at(1))
     expect(job, ("done", at(1)))
+    expect(lambda: client.job("other"), ("done", at(1)))  # or its next tick could meet this run, and be skipped
     stop_old()
     clock.set(at(2))
-    eventually(lambda: (last := client.job("other").last_run) and last.due == at(2))
+    expect(lambda: client.job("other"), ("done", at(1)), ("done", at(2)))
     assert [(one.name, one.declared) for one in client.jobs()] == [("job", False), ("other", True)]
     assert (history(job()), job().next_run) == ([("done", at(1))], None)
 
