@@ -12,7 +12,7 @@ from latchwork._cron.schedule import Schedule
 from latchwork._cron.types import Outcome, Tick
 from latchwork._locks.aio import AsyncLease, AsyncLock, AsyncPlainLease, AsyncPlainLock
 from latchwork._locks.blocking import Lease, Lock, PlainLease, PlainLock
-from latchwork._locks.store import Holder, LockStatus, Waiter
+from latchwork._locks.types import Holder, LockStatus, Waiter
 from latchwork._messages.aio import AsyncDelivery, AsyncQueue
 from latchwork._messages.blocking import Delivery, Queue
 from latchwork._messages.types import Backoff, Cancelled, Message, Outgoing, QueueStats, Rate, Receipt, Reject, Retry

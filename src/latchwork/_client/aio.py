@@ -13,6 +13,7 @@ from latchwork._locks import store as locks
 from latchwork._locks.aio import AsyncLease, AsyncLock, AsyncPlainLease, AsyncPlainLock
 from latchwork._locks.native import Native
 from latchwork._locks.plain import Plain
+from latchwork._locks.types import LockStatus
 from latchwork._messages.aio import AsyncQueue
 from latchwork._messages.core import QueueCore
 from latchwork._messages.types import T
@@ -89,7 +90,7 @@ class AsyncClient(BaseClient):
         """
         return AsyncPlainLock(self._hub, Plain(self._hub.prefix, key, value, format, ttl, wait, max_hold, on_lost))
 
-    async def locks(self) -> list[locks.LockStatus]:
+    async def locks(self) -> list[LockStatus]:
         """Every lock that is held or waited for, by name."""
         return await locks.in_use(self._hub.session().aio(), self._hub.prefix)
 

@@ -17,6 +17,7 @@ from latchwork._locks import store as locks
 from latchwork._locks.blocking import Lease, Lock, PlainLease, PlainLock
 from latchwork._locks.native import Native
 from latchwork._locks.plain import Plain
+from latchwork._locks.types import LockStatus
 from latchwork._messages.blocking import Queue
 from latchwork._messages.core import QueueCore
 from latchwork._messages.types import T
@@ -91,7 +92,7 @@ class Client(BaseClient):
         """
         return PlainLock(self._hub, Plain(self._hub.prefix, key, value, format, ttl, wait, max_hold, on_lost))
 
-    def locks(self) -> list[locks.LockStatus]:
+    def locks(self) -> list[LockStatus]:
         """Every lock that is held or waited for, by name."""
         return drive(locks.in_use(self._hub.session().blocking, self._hub.prefix))
 

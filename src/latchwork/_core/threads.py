@@ -4,10 +4,14 @@ import logging
 import queue
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from latchwork._core.times import clock
 
 log = logging.getLogger("latchwork")
+
+_T = TypeVar("_T")
 
 _LINGER = 30
 
@@ -39,6 +43,19 @@ class Threads:
                 self.submit(job)
                 return
         job()
+
+    def attempt(self, job: Callable[[], _T]) -> Future[_T | Exception]:
+        """`submit_or_run`, with the job's result or its error as the future's value."""
+        future: Future[_T | Exception] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_result(error)
+
+        self.submit_or_run(run)
+        return future
 
     def close(self, wait: float) -> None:
         """Let each thread end once it is out of work, and give them `wait` seconds for that."""

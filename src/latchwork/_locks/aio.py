@@ -4,11 +4,11 @@ from types import TracebackType
 from typing import Self, TypeVar
 
 from latchwork._core.times import Duration
-from latchwork._locks import store
 from latchwork._locks.lease import BaseLease
 from latchwork._locks.lock import BaseLock
 from latchwork._locks.native import Native
 from latchwork._locks.plain import Plain
+from latchwork._locks.types import LockStatus
 
 
 class AsyncPlainLease(BaseLease):
@@ -84,7 +84,7 @@ class AsyncLock(_AsyncLock[AsyncLease]):
     _lease = AsyncLease
     _mechanism: Native
 
-    async def status(self) -> store.LockStatus:
+    async def status(self) -> LockStatus:
         """Who holds the lock, and who waits for it."""
         return await self._mechanism.status(self._hub.session().aio())
 

@@ -5,11 +5,11 @@ from typing import Self, TypeVar
 
 from latchwork._core.runtime import drive
 from latchwork._core.times import Duration
-from latchwork._locks import store
 from latchwork._locks.lease import BaseLease
 from latchwork._locks.lock import BaseLock
 from latchwork._locks.native import Native
 from latchwork._locks.plain import Plain
+from latchwork._locks.types import LockStatus
 
 
 class PlainLease(BaseLease):
@@ -106,7 +106,7 @@ class Lock(_Lock[Lease]):
     _lease = Lease
     _mechanism: Native
 
-    def status(self) -> store.LockStatus:
+    def status(self) -> LockStatus:
         """Who holds the lock, and who waits for it."""
         return drive(self._mechanism.status(self._hub.session().blocking))
 

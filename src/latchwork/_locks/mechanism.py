@@ -86,7 +86,7 @@ def send_merged(items: Sequence[_Item], calls: Sequence[Call], timeout: float) -
         alike[-1][0].append(item)
         alike[-1][1].extend(call.args)
     merged = [batch for alike in batches.values() for batch in alike]
-    replies = items[0].session.blocking.pipeline([call for *_, call in merged], min(5, max(0.5, timeout)))
+    replies = items[0].session.blocking.pipeline([call for *_, call in merged], timeout)
     for (members, *_), reply in zip(merged, replies, strict=True):
         if reply is not None:
             yield members, reply

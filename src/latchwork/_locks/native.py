@@ -13,6 +13,7 @@ from latchwork._locks.grant import Grant
 from latchwork._locks.keeper import Keeper
 from latchwork._locks.mechanism import Mechanism
 from latchwork._locks.place import WAITER_TTL
+from latchwork._locks.types import LockStatus
 from latchwork._locks.waiting import Wait
 from latchwork._redis.session import Session
 
@@ -70,7 +71,7 @@ class Native(Mechanism):
             await keeper.abandon(runtime, self, id, error)
             raise
 
-    async def status(self, runtime: Runtime) -> store.LockStatus:
+    async def status(self, runtime: Runtime) -> LockStatus:
         return (await store.statuses(runtime, self.keys, [self.encoded]))[0]
 
     async def revoke(self, runtime: Runtime, token: int) -> bool:

@@ -3,8 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ from latchwork._core.checks import quoted
 from latchwork._core.runtime import Runtime
 from latchwork._core.script import Call, Keys, Script
 from latchwork._core.times import MICRO, instant
+from latchwork._locks.types import Holder, LockStatus, Waiter
 from latchwork.errors import Unavailable
 
 ACQUIRE = Script(__file__, "acquire")
@@ -28,43 +27,6 @@ RENEWED, GONE, REVOKED, LOOK = b"+-r?"
 _TERMS = struct.Struct(">QIB")
 _QUEUEING = struct.Struct(">QQB")
 _RENEWAL = struct.Struct(">cQ")
-
-
-@dataclass(frozen=True, slots=True)
-class Holder:
-    """A process that holds a lock."""
-
-    host: str
-    pid: int
-    since: datetime
-    token: int
-    shared: bool
-    revoked: bool
-    expires: datetime
-    """When the lock passes on, unless the holder renews first."""
-
-
-@dataclass(frozen=True, slots=True)
-class Waiter:
-    """A process that waits for a lock."""
-
-    host: str
-    pid: int
-    since: datetime
-    shared: bool
-
-
-@dataclass(frozen=True, slots=True)
-class LockStatus:
-    """Who holds a lock and who waits for it. Each list stops at 1,000; `holding` and `waiting` count them all."""
-
-    name: str
-    limit: int
-    holders: list[Holder]
-    waiters: list[Waiter]
-    """In the order in which they will be served."""
-    holding: int
-    waiting: int
 
 
 class Busy(NamedTuple):

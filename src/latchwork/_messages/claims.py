@@ -67,7 +67,7 @@ class Claims(Renewable):
                 owners.append((claims, claims._is_leaving))
                 some = handles[start : start + store.BATCH]
                 calls.append(store.renewal(session, claims._queue.keys, claims._lease, claims._is_leaving, some))
-        timeout = min(5, max(0.5, min(claims._lease for claims in batch) / 3))
+        timeout = min(claims._lease for claims in batch) / 3
         failed = set()
         for (claims, was_leaving), lost in zip(owners, session.blocking.pipeline(calls, timeout), strict=True):
             if lost is None or was_leaving != claims._is_leaving:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from latchwork._core.script import Call
@@ -84,8 +83,7 @@ class AsyncRuntime(Caller):
 
     async def survey(self) -> Layout:
         if self._surveying is None or self._surveying.done():
-            self._surveying = Future()
-            self._threads.submit_or_run(partial(self._survey_into, self._surveying))
+            self._surveying = self._threads.attempt(self._topology.survey)
         done = self.signal()
         surveying = self._surveying
         surveying.add_done_callback(lambda _: done.set())
@@ -122,12 +120,6 @@ class AsyncRuntime(Caller):
     def _answer(self, callback: Callable[[], object]) -> None:
         self._unanswered_since = None
         callback()
-
-    def _survey_into(self, future: Future[Layout | Exception]) -> None:
-        try:
-            future.set_result(self._topology.survey())
-        except Exception as error:
-            future.set_result(error)
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
         # asyncio's only notice that a loop is ending is that it closes the async generators still open on it.

@@ -82,6 +82,7 @@ class BlockingRuntime(Caller):
         """
         if not calls:
             return []
+        timeout = min(5, max(0.5, timeout))  # callers derive it from a lease, which may have any length
         replies: list[Any] = [None] * len(calls)
         groups: dict[Address, list[int]] = defaultdict(list)
         try:

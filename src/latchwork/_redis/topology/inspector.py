@@ -1,7 +1,6 @@
 """The questions that every survey asks of a server."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -60,16 +59,7 @@ class Inspector:
 
     def each(self, ask: Callable[[Address], _T], addresses: Iterable[Address]) -> dict[Address, _T | Exception]:
         """Ask several servers at once, so that those which are out of reach cost one timeout together."""
-
-        def answer(address: Address, future: Future[_T | Exception]) -> None:
-            try:
-                future.set_result(ask(address))
-            except Exception as error:
-                future.set_result(error)
-
-        futures: dict[Address, Future[_T | Exception]] = {address: Future() for address in addresses}
-        for address, future in futures.items():
-            self.threads.submit_or_run(partial(answer, address, future))
+        futures = {address: self.threads.attempt(partial(ask, address)) for address in dict.fromkeys(addresses)}
         return {address: future.result() for address, future in futures.items()}
 
     def _try_wait(self, address: Address) -> None:
