@@ -113,6 +113,14 @@ class AsyncRuntime(Caller):
         while self._pipes:
             await self._pipes.popitem()[1].close()
 
+    async def disconnect_after(self, closed: LoopSignal) -> None:
+        # Taken from `disconnect_soon`, whose clean-up is a task that could outlive the caller's `close`.
+        finalizer, self._finalizer = self._finalizer, None
+        await closed.wait(None)
+        if finalizer:
+            await finalizer.aclose()
+        await self.disconnect()
+
     def disconnect_soon(self) -> None:
         # The loop's own hook for a dropped async generator runs the clean-up, and keeps its task alive.
         self._finalizer = None

@@ -149,6 +149,5 @@ class Hub:
             closer = Threads("latchwork")  # not the session's own, which closing waits for
             closer.submit_or_run(close)
             closer.close(wait=0)  # its thread ends with the job, even if we are cancelled
-            await closed.wait(None)
+            await runtime.disconnect_after(closed)
             closer.close(wait=2)
-            await runtime.disconnect()
