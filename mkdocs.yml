@@ -25,7 +25,8 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Using it: [locks.md, messages.md, keys.md, outcomes.md, cron.md, schedules.md, workers.md, outbox.md, django.md, testing.md, celery.md, spring.md]
+  - tutorial.md
+  - Using it: [messages.md, keys.md, outcomes.md, cron.md, schedules.md, locks.md, workers.md, outbox.md, django.md, testing.md, celery.md, spring.md]
   - Running it: [production.md, deployment.md, operations.md, cli.md, dashboard.md]
   - Choosing it: [performance.md, comparison.md]
   - Reference: [api.md, architecture.md, storage.md]
