@@ -88,10 +88,11 @@ class Relay(ABC):
         is_test = self.hub.settings.sandbox is not None
         if is_test and not self.has_written:  # a test need not have the database
             return False
-        async with self.tests_table(runtime is not session.blocking) if is_test else self.own_table() as table:
+        may_suspend = runtime is not session.blocking
+        async with self.tests_table(may_suspend) if is_test else self.own_table() as table:
             if table is None:
                 return False
-            applier, has_found = Applier(table, session, runtime), False
+            applier, has_found = Applier(table, session, runtime, may_chain=may_suspend), False
             while await applier.step():
                 has_found = True
             if has_found or not is_test:
@@ -107,7 +108,7 @@ class Relay(ABC):
 
     async def _relay(self, table: Table, session: Session, runtime: Runtime, worker: bytes) -> None:
         """Returns if the turn has gone to another."""
-        applier, has_news = Applier(table, session, runtime), True
+        applier, has_news = Applier(table, session, runtime, may_chain=True), True
         renew_at = poll_at = count_at = -math.inf
         was_waiting = False
         with _listening(session, runtime, store.commits_channel(session.prefix, self.database)) as committed:

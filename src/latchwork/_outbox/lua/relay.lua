@@ -2,8 +2,10 @@
 -- Applies outbox rows in order, unless the queue has been given any that the caller does not know of; see applying.py.
 -- Stops early after much work.
 --
--- Takes the rows' database, the version that the caller knows, and whether to add to the rows that are remembered
--- instead of forgetting them. Then, for each row, a head and the arguments of its action.
+-- Takes the rows' database, the version that the caller knows, the version to leave once all rows are applied, and
+-- whether to add to the rows that are remembered instead of forgetting them. Then the database and the version of the
+-- request that this one follows in a chain, if any: KEYS[4] is then the records of its queue. Then, for each row, a
+-- head and the arguments of its action.
 -- Returns whether the queue is in the registry, the version, and whether the request was accepted. Then the outcomes:
 -- of the rows that were dealt with if it was, and otherwise of all that are remembered.
 --
@@ -19,7 +21,10 @@
 local MEMORY, HEAD, ROW_NAME_SIZE = '>c8i8i8', '>i8i8B', 16
 local APPLIED, DUPLICATE, NO_VERSION = 'a', 'd', string.rep('\0', 8)
 local arguments = { queue.arguments() }
-local field, known_version, is_adding = 'o' .. arguments[1], arguments[2], arguments[3] == '1'
+local FIRST_ROW = 7
+local field, known_version, next_version = 'o' .. arguments[1], arguments[2], arguments[3]
+local is_adding = arguments[4] == '1'
+local earlier_records, earlier_field, earlier_version = KEYS[4], 'o' .. arguments[5], arguments[6]
 
 local memory = redis.call('HGET', queue.records, field) or struct.pack(MEMORY, NO_VERSION, 0, 0)
 local version, last_created, last_called, outcomes_at = struct.unpack(MEMORY, memory)
@@ -51,14 +56,19 @@ local function apply(action, called, ...)
   return APPLIED
 end
 
+local function is_its_turn()
+  local earlier = earlier_records and redis.call('HGET', earlier_records, earlier_field)
+  return not earlier_records or earlier and struct.unpack(MEMORY, earlier) == earlier_version
+end
+
 -- A repeat runs nothing here, so its caller is answered like any other that is out of date. Either way a receipt is
 -- written, so the replicas have what the reply tells of before a row is deleted on the strength of it.
 local is_accepted, has_new_ticks = false, false
 request.once(function()
-  if version ~= known_version then
+  if version ~= known_version or not is_its_turn() then
     return 0
   end
-  local new, i = {}, 4
+  local new, i = {}, FIRST_ROW
   while arguments[i] and (#new == 0 or queue.budget > 0) do
     local head = arguments[i]
     local created, age, count, action_at = struct.unpack(HEAD, head, ROW_NAME_SIZE + 1)
@@ -67,7 +77,9 @@ request.once(function()
   end
   has_new_ticks = schedules.flush()
   local kept = is_adding and outcomes or ''
-  is_accepted, version, outcomes = true, struct.pack('>I8', queue.new_stamp()), table.concat(new)
+  local has_stopped_early = arguments[i] ~= nil
+  version = has_stopped_early and struct.pack('>I8', queue.new_stamp()) or next_version
+  is_accepted, outcomes = true, table.concat(new)
   redis.call('HSET', queue.records, field, struct.pack(MEMORY, version, last_created, last_called) .. kept .. outcomes)
   return #new
 end)
