@@ -35,8 +35,8 @@ _ERRORS = {
 
 
 def digest(*parts: object) -> str:
-    """A short name that compares the same under every collation."""
-    return hashlib.sha256(repr([str(part or "") for part in parts]).encode()).hexdigest()[:DIGEST_SIZE]
+    """A short name that compares the same under every collation, and is the same on every version of Python."""
+    return hashlib.sha256(ascii([str(part or "") for part in parts]).encode()).hexdigest()[:DIGEST_SIZE]
 
 
 class Row(NamedTuple):
