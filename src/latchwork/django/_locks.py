@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, SupportsIndex, TypeVar, cast
 
@@ -12,10 +13,13 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from latchwork import Deadlock, LatchworkError, LeaseLost, PlainLease
 from latchwork._core.checks import quoted
 from latchwork._core.logs import Log
+from latchwork._locks.grants import StoredLock
 from latchwork._locks.lock import BaseBlockingLock
+from latchwork._locks.several import MultiLock
 
 log = Log("latchwork.locks")
 
+_HELD = "_latchwork_locks"  # the attribute of a connection that has its `_Held`
 _MOST_WARNINGS = 100
 _warned: dict[str, object] = {}
 _L = TypeVar("_L", bound=PlainLease)
@@ -25,26 +29,60 @@ def lock_until_commit(lock: BaseBlockingLock[_L], *, using: str | None = None) -
     """Take the lock, and let go when the outermost transaction commits or rolls back. Returns the lease.
 
     If the lease has been lost by then, the transaction is rolled back, and its block raises `LeaseLost`.
-    A second call for the same lock in one transaction returns the same lease.
+    A transaction never waits for itself: a second call for the same lock returns the same lease, and one that
+    overlaps an earlier call, as one name of a `lock_all` does, takes only the names that are new.
     """
     connection = transaction.get_connection(using)
     if not isinstance(lock, BaseBlockingLock):
         raise TypeError(f"lock_until_commit takes a blocking lock, such as lw.lock(name), not {type(lock).__name__}")
     if not _outermost(connection):
         raise transaction.TransactionManagementError("lock_until_commit must be called inside transaction.atomic()")
-    if "_latchwork_locks" not in vars(connection):
-        vars(connection)["_latchwork_locks"] = _Held(connection)
-    held, identity = vars(connection)["_latchwork_locks"], (lock._hub, lock._identity, lock._stored.options.shared)
+    held, options = vars(connection).get(_HELD) or _Held(connection), lock._stored.options
+    identity = lock._hub, lock._identity, options.shared, options.limit
     if identity not in held.leases:
+        names = {stored.name for stored in _parts(lock)}
+        if any(map(_is_held_until_commit, names)):
+            lock = _reentrant(lock)
         try:
             held.leases[identity] = lock.acquire().__enter__()  # as a block, so that a deadlock through it is found
         except Deadlock as error:
             error.add_note("A lock from lock_until_commit counts as a `with` block that lasts for its transaction.")
             raise
+        held.names |= names
         if connection.atomic_blocks[0] is not _outermost(connection):
             connection.atomic_blocks = _BlocksOfATest(connection, held)
-    held.leases[identity].check()
+    _check(held.leases[identity])
     return cast(_L, held.leases[identity])
+
+
+def _parts(lock: BaseBlockingLock[Any]) -> list[StoredLock]:
+    return [*lock._locks] if isinstance(lock, MultiLock) else [lock._stored]
+
+
+def _reentrant(lock: BaseBlockingLock[_L]) -> BaseBlockingLock[_L]:
+    """A copy, as a lock may be shared between threads."""
+    lock, options, parts = copy(lock), copy(lock._stored.options), list(map(copy, _parts(lock)))
+    options.reentrant = True
+    for part in parts:
+        part.options = options
+    lock._stored = parts[0]
+    if isinstance(lock, MultiLock):
+        lock._locks = cast(Any, parts)
+    return lock
+
+
+def _is_held_until_commit(name: str | bytes) -> bool:
+    """By any of this thread's transactions."""
+    return any(name in vars(one)[_HELD].names for one in connections.all(initialized_only=True) if _HELD in vars(one))
+
+
+def _check(lease: PlainLease) -> None:
+    try:
+        lease.check()
+    except LeaseLost as error:
+        if lease._released:
+            error.add_note("lock_until_commit lets go by itself: do not release its lease, or use it in `with`.")
+        raise
 
 
 class _Held:
@@ -52,8 +90,10 @@ class _Held:
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.leases: dict[object, PlainLease] = {}
+        self.names: set[str | bytes] = set()
         self._connection = connection
         self._commit = connection.commit
+        vars(connection)[_HELD] = self
         vars(connection).update(
             commit=self._commit_if_held,
             rollback=partial(self._end, connection.rollback),
@@ -80,7 +120,7 @@ class _Held:
 
     def _check(self) -> None:
         for lease in self.leases.values():
-            lease.check()
+            _check(lease)
 
     def _commit_savepoint(self, commit: Callable[[str], None], savepoint: str) -> None:
         try:
@@ -99,6 +139,7 @@ class _Held:
             self.release()
 
     def release(self) -> None:
+        self.names.clear()
         while self.leases:
             try:
                 self.leases.popitem()[1].__exit__(None, None, None)
@@ -128,16 +169,15 @@ def _outermost(connection: BaseDatabaseWrapper) -> object:
 def watch_for_early_release(name: str | bytes) -> Callable[[], None] | None:
     """Called as a lease is made. Returns what to call as it is released, if a transaction is open."""
     open_ones = [(one, block) for one in connections.all(initialized_only=True) if (block := _outermost(one))]
-    return partial(_warn_if_still_open, os.fsdecode(name), open_ones) if open_ones else None
+    return partial(_warn_if_still_open, name, open_ones) if open_ones else None
 
 
-def _warn_if_still_open(name: str, open_ones: list[tuple[BaseDatabaseWrapper, object]]) -> None:
+def _warn_if_still_open(name: str | bytes, open_ones: list[tuple[BaseDatabaseWrapper, object]]) -> None:
     if not any(_outermost(one) is block and not one.closed_in_transaction for one, block in open_ones):
         return
-    for one, _ in open_ones:  # a reentrant lock may still be held for the commit
-        kept = vars(one)["_latchwork_locks"].leases.values() if "_latchwork_locks" in vars(one) else ()
-        if any(name in getattr(lease, "tokens", [lease._grant.lock.name]) for lease in kept):
-            return
+    if _is_held_until_commit(name):  # this lease only re-entered it
+        return
+    name = os.fsdecode(name)
     kind, mark = re.split(r"[:\d]", name, maxsplit=1)[0], object()  # once for all of "account:1", "account:2" ...
     if len(_warned) < _MOST_WARNINGS and _warned.setdefault(kind, mark) is mark:
         log.warning(

@@ -152,12 +152,35 @@ class WithRealCommits(TransactionTestCase):
             eventually(lambda: not lease.held)
         assert not Order.objects.exists()
 
-    def test_waiting_for_a_lock_that_the_transaction_holds_is_a_deadlock(self):
-        with transaction.atomic():
-            lock_until_commit(lw.lock_all(["a", "b"]))
-            with self.assertRaisesMessage(latchwork.Deadlock, '"b"'):
-                lock_until_commit(lw.lock("b"))
-        assert not is_held("b")
+    def test_a_transaction_does_not_wait_for_names_that_it_holds(self):
+        one = lw.lock("b")
+        with self.assertNoLogs("latchwork.locks"), transaction.atomic():
+            both = lock_until_commit(lw.lock_all(["a", "b"]))
+            assert lock_until_commit(one).token == both.tokens["b"]
+            assert lock_until_commit(lw.lock("a", shared=True)).token == both.tokens["a"]
+            assert lock_until_commit(lw.lock_all(["b", "c"])).tokens["b"] == both.tokens["b"]
+            with transaction.atomic(using="other"):
+                lock_until_commit(lw.lock("c"), using="other")
+            assert all(map(is_held, "abc"))
+        assert not any(map(is_held, "abc"))
+        with one, self.assertRaisesMessage(latchwork.Deadlock, '"b"'):  # the lock itself is as it was
+            one.acquire()
+
+    def test_a_weaker_lease_does_not_pass_for_an_exclusive_one(self):
+        for weaker, error in (lw.lock("a", shared=True), latchwork.Deadlock), (lw.semaphore("a", 2), ValueError):
+            with self.assertRaisesMessage(error, '"a"'), transaction.atomic():
+                lock_until_commit(weaker)
+                lock_until_commit(lw.lock("a"))
+            assert not is_held("a")
+
+    def test_a_lease_that_is_released_by_hand_fails_the_commit_and_says_why(self):
+        try:
+            with transaction.atomic(), lock_until_commit(lw.lock("a")):
+                Order.objects.create()
+        except latchwork.LeaseLost as error:
+            notes = error.__notes__
+        assert "lets go by itself" in notes[0]
+        assert not Order.objects.exists()
 
     def test_outside_a_transaction_it_raises(self):
         with self.assertRaisesMessage(transaction.TransactionManagementError, "inside transaction.atomic"):
