@@ -209,3 +209,44 @@ def test_a_tick_that_has_put_itself_off_keeps_its_body_wherever_it_is_moved(rig)
     rig.queue.schedule("new", id="a", every=1000, start=rig.at(100))
     rig.box.advance(100)
     assert [message.body for message in rig.seen] == ["old", "old"]
+
+
+def save_with_much_jitter(rig, **options):
+    """Saves a schedule whose tick at 100 s is delayed by over 200 s. Returns its terms, and that delay."""
+    terms = {"id": "a", "every": 1000, "start": rig.at(100), **options}
+    rig.queue.schedule(None, jitter=900, **terms)
+    delay = (rig.queue.get_schedule("a").next_run - rig.at(100)).total_seconds()
+    assert delay > 200
+    return terms, delay
+
+
+@pytest.mark.parametrize("options", [{}, {"missed": "skip"}, {"expires": 10}], ids=str)
+@pytest.mark.parametrize("jitters", [[0], [50, 0], [0, 50]], ids=str)
+def test_a_tick_that_less_jitter_would_put_in_the_past_is_due_at_once(rig, options, jitters):
+    rig.serve()
+    terms, _ = save_with_much_jitter(rig, **options)
+    rig.box.advance(200)
+    for jitter in *jitters, 0:
+        rig.queue.schedule(None, jitter=jitter, **terms)
+    rig.box.advance(1000)
+    assert rig.ticks() == [200, 1100]
+
+
+@pytest.mark.parametrize(("missed", "runs"), [("latest", 1), ("skip", 0)])
+def test_less_jitter_leaves_an_overdue_tick_as_it_was(rig, missed, runs):
+    terms, delay = save_with_much_jitter(rig, missed=missed)
+    rig.box.advance(100 + delay + 30)
+    rig.queue.schedule(None, **terms)
+    rig.serve()
+    rig.box.advance()
+    assert rig.ticks() == [int(100 + delay)] * runs
+
+
+def test_less_jitter_keeps_each_of_several_ticks_that_it_overtakes(rig):
+    rig.serve()
+    terms, _ = save_with_much_jitter(rig, every=40, missed="all")
+    rig.box.advance(200)
+    rig.queue.schedule(None, **terms)
+    rig.box.advance(30)
+    assert rig.ticks() == [200, 200, 200, 220]
+    assert len({message.id for message in rig.seen}) == 4

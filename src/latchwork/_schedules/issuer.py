@@ -114,11 +114,13 @@ class Issuer:
     def _plans(self) -> list[_Plan]:
         now, on_time_from, schedules = self._batch
         plans, stop_at = [], clock() + _LONGEST_PLANNING
-        for id, edited, cursor, packed, anchor, offset in schedules:
+        for id, edited, cursor, packed, anchor, offset, *moved in schedules:
+            # A tick that an edit has just brought forward is no later than it would have been.
+            leeway = sum(by for at, by in moved if at >= on_time_from)
             try:
                 terms = decode_terms(packed)
                 ticks = Ticks(terms, anchor, offset)
-                upto, dues, missed = plan(ticks, terms.missed, cursor, now, on_time_from)
+                upto, dues, missed = plan(ticks, terms.missed, cursor, now, on_time_from - leeway)
                 plans.append(_Plan(id.decode(), edited, cursor, upto, dues, missed, ticks.next(upto)))
             except Exception as error:  # whatever is wrong with one, it must not stop the others
                 plans.append(_Plan(id.decode(), edited, cursor, trouble=clip(str(error) or repr(error), 400)))

@@ -31,30 +31,43 @@ local function is_skipped(schedule, runs, due)
   return cursors.falls_into(runs, due) or (last_run and cursors.falls_into({ last_run }, due))
 end
 
+-- Less jitter puts no tick in the past. One that it has overtaken is due at the edit, or as before if that is earlier.
+local function due_of(schedule, tick)
+  local moved = schedule.moved
+  if not moved or tick > moved.at then
+    return tick
+  end
+  local due = math.min(tick + moved.by, moved.at)
+  moved.at = math.max(moved.at, due + 1) -- the next needs a time of its own, of which its id is made
+  return due
+end
+
 -- Makes a message of each tick that does not fall into a run. At the first for which there is no room, the schedule is
 -- held: its cursor stays before that tick, and `missed` decides about it when there is room.
 local function issue(schedule, plan)
   local waiting, due_waiting, runs = ticks.survey(schedule)
-  local dues = cursors.advance(schedule, plan)
+  local planned = cursors.advance(schedule, plan)
   schedule.is_held, schedule.look_at, schedule.trouble = nil, plan.next_tick or false, nil
-  for _, due in ipairs(dues) do
+  for _, tick in ipairs(planned) do
+    local due = due_of(schedule, tick)
     if not is_skipped(schedule, runs, due) then
       if not has_room(schedule, waiting, due_waiting, runs) then
         -- The end of a run brings the look forward. Cancelling the tick that waits does not.
-        schedule.cursor, schedule.is_held = due - 1, true
+        schedule.cursor, schedule.is_held = tick - 1, true
         schedule.look_at = math.min(plan.next_tick or math.huge, now + LOOK_AGAIN)
         break
       end
       local id = schedule.id .. string.format('@%d', due)
       local pending, running = store.find(id)
       if not (pending or running) then -- as when the schedule was removed and made again
-        ticks.add(schedule, id, due, schedule.offset)
+        ticks.add(schedule, id, due, schedule.offset + due - tick)
         waiting, due_waiting = waiting + 1, due_waiting + 1
       end
     end
   end
-  if #dues > 0 then
-    schedule.is_behind = #dues > 1 or (schedule.is_behind and schedule.is_held) or nil
+  schedule.moved = schedule.is_held and schedule.moved
+  if #planned > 0 then
+    schedule.is_behind = #planned > 1 or (schedule.is_behind and schedule.is_held) or nil
   end
 end
 
@@ -76,7 +89,7 @@ local function follow_rewind()
     local schedule = schedules.load(id)
     if cursors.follow_rewind(schedule) or schedule.is_held or schedule.trouble then
       schedule.anchor = schedule.anchor and math.min(schedule.anchor, now)
-      schedule.look_at = not schedule.paused and now
+      schedule.look_at, schedule.moved = not schedule.paused and now, false
       schedules.put(id, schedule)
     end
     reached = id

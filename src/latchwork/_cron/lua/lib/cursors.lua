@@ -14,6 +14,13 @@ function cursors.skip_to(owner, time)
   owner.unbroken_since = owner.cursor
 end
 
+-- For when all of the ticks have moved by this many microseconds.
+function cursors.shift(owner, by)
+  local early = owner.fired_early
+  owner.cursor, owner.unbroken_since = owner.cursor + by, owner.unbroken_since + by
+  owner.fired_early = early and { after = early.after + by, upto = early.upto + by }
+end
+
 -- A cursor that lies ahead would stop the ticks until the clock got there again. Returns whether it did.
 function cursors.follow_rewind(owner)
   if owner.cursor > queue.now + LEAST_REWIND then

@@ -27,7 +27,7 @@ local function restart(schedule, saved, called_at)
   local has_just_started = saved.start <= from and saved.start >= from - JUST_NOW -- as with start=now()
   cursors.skip_to(schedule, has_just_started and saved.start - 1 or from)
   schedule.reset, schedule.fired_early, schedule.is_held, schedule.is_behind = schedule.edited, false, false, false
-  schedule.anchor = saved.interval and called_at
+  schedule.anchor, schedule.moved = saved.interval and called_at, false
   if saved.interval then
     return from + saved.interval
   end
@@ -36,6 +36,16 @@ local function restart(schedule, saved, called_at)
     return saved.first
   end
   return now
+end
+
+-- A new jitter moves the cursor with the ticks, so that it doubles none. For those that it overtakes, see issue.lua.
+local function move_ticks(schedule, offset)
+  local shift = offset - schedule.offset
+  if shift ~= 0 then
+    local by = (schedule.moved and schedule.moved.by or 0) - shift
+    cursors.shift(schedule, shift)
+    schedule.moved = by > 0 and { at = now, by = by }
+  end
 end
 
 -- Makes or changes a schedule, for a call that was made `age` microseconds ago.
@@ -54,7 +64,7 @@ function editing.save(packed, age)
   end
   store.spend(#packed)
   schedule.edited = queue.new_stamp()
-  schedule.cursor = schedule.cursor + saved.offset - schedule.offset -- so that a new jitter doubles no tick
+  move_ticks(schedule, saved.offset)
   local look_at = schedule.terms == saved.terms and schedule.look_at or now
   if schedule.timing ~= saved.timing then
     look_at = restart(schedule, saved, now - age)

@@ -12,6 +12,7 @@
 --   open            for each of its ticks that is running or has yet to start, by id, the attempts that are over.
 --                   Some may have been cancelled since
 --   last_run        see `encode_run`
+--   moved           until its next look after an edit that brought its ticks forward: when that was, and by how much
 --   paused, trouble; is_held, whether a tick is due but must wait for another; is_behind, whether it is catching up
 --
 -- In the index: 'A'..id, all; 'T'..tag..id, those with a tag; 'B'..id, those with trouble; 'N'..look_at..id.
@@ -21,7 +22,7 @@
 --! import _schedules/lua/lib/agenda
 -- A tick reads its schedule four times and writes it twice, so the usual fields have fixed places, with 0 for false.
 local RECORD, RUN = '>I7I7I7I7I7I7I7I7Bc8Hc0Hc0I4c0Hc0', '>sI7I4I7I7Hc0'
-local RARE = { 'fired_early', 'paused', 'trouble', 'is_held', 'is_behind' }
+local RARE = { 'fired_early', 'paused', 'trouble', 'is_held', 'is_behind', 'moved' }
 local ALL, BROKEN = agenda.ALL, agenda.BROKEN
 
 local schedules = {}
@@ -95,9 +96,10 @@ end
 -- What a worker needs to work out a stored schedule's ticks, in the order that issuer.py reads. Cheaper than `load`.
 function schedules.brief(id)
   local bytes = redis.call('HGET', queue.records, 'S' .. id)
-  local edited, _, cursor, _, _, anchor, offset, _, _, _, terms = struct.unpack(RECORD, bytes)
+  local edited, _, cursor, _, _, anchor, offset, _, _, _, terms, _, _, rare = struct.unpack(RECORD, bytes)
+  local moved = rare ~= '' and cmsgpack.unpack(rare).moved
   store.spend(#bytes)
-  return { id, edited, cursor, terms, anchor, offset }
+  return { id, edited, cursor, terms, anchor, offset, moved and { moved.at, moved.by } or nil }
 end
 
 -- Notes that an id's schedule is new or has changed, or with false that it is gone.
