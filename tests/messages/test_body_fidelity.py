@@ -22,7 +22,7 @@ import pytest
 import time_machine
 from django.template import Context, Engine
 from django.utils.functional import SimpleLazyObject, lazystr
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PrivateAttr, RootModel
 
 import latchwork
 from tests.messages.helpers import is_empty, take
@@ -310,6 +310,42 @@ class Pair(NamedTuple):
 )
 def test_union_inside_a_body_keeps_its_member(carry, kind, body):
     assert repr(carry(kind, body)) == repr(body)
+
+
+class Opened(BaseModel):
+    id: int
+    note: str | None = None
+
+
+class Closed(BaseModel):
+    id: int
+    note: str | None = None
+
+
+class Ticket(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow")
+    last: Opened | Closed = Field(alias="Last")
+    day: date = date(2030, 1, 1)
+    payments: dict[str, list[Paid | Refunded]] = {}
+    parent: "Ticket | None" = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        (Ticket, Ticket(Last=Closed(id=1), more=[1])),
+        (Ticket, Ticket(Last=Opened(id=1), payments={"a": [Paid(1), Refunded(1)]})),
+        (Ticket | Paid, Ticket(Last=Opened(id=1), parent=Ticket(Last=Closed(id=2, note=None)))),
+        (list[Ticket], [Ticket(Last=Opened(id=1)), Ticket(Last=Closed(id=1))]),
+        (Box[Ticket], Box(Ticket(Last=Closed(id=1)))),
+        (RootModel[list[Opened | Closed]], RootModel[list[Opened | Closed]]([Closed(id=1), Opened(id=1)])),
+    ],
+)
+def test_union_inside_a_pydantic_model_keeps_its_member_though_the_fields_are_the_same(carry, kind, body):
+    got = carry(kind, body)
+    assert (got, repr(got)) == (body, repr(body))
+    if isinstance(body, BaseModel):
+        assert got.model_dump(exclude_unset=True) == body.model_dump(exclude_unset=True)
 
 
 def test_union_inside_a_body_between_versions_of_its_type(client, carry):

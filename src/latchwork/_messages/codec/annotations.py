@@ -101,6 +101,17 @@ def _filled(kind: Any, given: dict[Any, Any]) -> Any:
     return kind
 
 
+def has_union_of_models(kind: Any, seen: tuple[Any, ...] = ()) -> bool:
+    """Whether some part of a value of this type may be of either of two classes with fields, or of two collections."""
+    if kind in seen:
+        return False
+    options = [bare(member) for member in members(kind).values() if class_of(member) is not typing.Literal]
+    insides = [[field.type for field in fields(option) or ()] or typing.get_args(option) for option in options]
+    return sum(map(bool, insides)) > 1 or any(
+        has_union_of_models(part, (*seen, kind)) for inside in insides for part in inside
+    )
+
+
 def allows_anything(kind: Any, seen: tuple[Any, ...] = ()) -> bool:
     """Whether some part of a value of this type has no declared type, short of the fields of a model inside it."""
     if kind in seen:

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from latchwork._messages.codec import annotations, limits, notes
+from latchwork._messages.codec import annotations, exact, limits, notes
 from latchwork._messages.codec.comparing import compare
 from latchwork._messages.codec.notes import Notes
 from latchwork._messages.codec.readers import Reader, Readers, check_readable, is_plain
@@ -14,15 +14,32 @@ from latchwork._messages.codec.values import Writer, is_pydantic
 
 _USUAL = Writer()
 _BY_NAME = Writer(by_name=True)
-# The others serve pydantic models whose usual JSON does not read back.
-_WRITERS = (_USUAL, _BY_NAME, Writer(omit_none=True), Writer(by_name=True, omit_none=True))
+# How to write a body, and whether to read it field by field. All but the first are for pydantic models whose usual
+# JSON does not read back.
+_WAYS = (
+    (_USUAL, False),
+    (_BY_NAME, False),
+    (Writer(omit_none=True), False),
+    (Writer(by_name=True, omit_none=True), False),
+    (_BY_NAME, True),
+)
 
 
-class _Member(NamedTuple):
-    kind: str
-    type: Any
-    usual: Reader
-    by_name: Reader
+class _Member:
+    """One member of the queue's type, or all of a type that is no union."""
+
+    def __init__(self, kind: str, type: Any) -> None:
+        check_readable(type)
+        self.kind = kind
+        self.type = type
+        self.usual = Readers(_USUAL).of(type)
+        self.check_exact = exact.check_for(type)
+        self._readers = {(False, False): self.usual}
+
+    def reader(self, by_name: bool, by_field: bool) -> Reader:
+        if (by_name, by_field) not in self._readers:
+            self._readers[by_name, by_field] = Readers(_BY_NAME, by_field=by_field).of(self.type)
+        return self._readers[by_name, by_field]
 
 
 class Codec:
@@ -30,29 +47,35 @@ class Codec:
 
     def __init__(self, type: Any) -> None:
         self._type = type
-        self._members = []
-        usual, by_name = Readers(_USUAL), Readers(_BY_NAME)
         try:
-            for kind, member in annotations.members(type).items():
-                check_readable(member)
-                self._members.append(_Member(kind, member, usual.of(member), by_name.of(member)))
+            self._members = [_Member(kind, member) for kind, member in annotations.members(type).items()]
         except (TypeError, NameError, RecursionError) as error:
             raise TypeError(f"a queue cannot carry {annotations.name(type)}: {error}") from None
+        self._is_union = len(self._members) > 1
+        self._by_class = {member.type: member for member in self._members}
+        self._takes_any_dict = type in (dict, dict[str, Any])
 
     def encode(self, body: object) -> tuple[bytes, str, Any]:
         """The body's JSON, kind and notes, provided that a handler will get back just what was sent."""
+        if self._type is not Any:
+            member = self._by_class.get(type(body)) if self._is_union else self._members[0]
+            if member and member.check_exact(body) <= limits.BODY_LIMIT:
+                return _write(_USUAL, body), member.kind if self._is_union else "", None
         is_plain_json = limits.measure(body)
-        if is_plain_json and self._type is Any:
+        if is_plain_json and (self._type is Any or (self._takes_any_dict and type(body) is dict)):
             return _write(_USUAL, body), "", None
+        return self._encode_and_read_back(body, is_plain_json)
+
+    def _encode_and_read_back(self, body: object, is_plain_json: bool) -> tuple[bytes, str, Any]:
         members, reason = self._members, None
-        if is_union := len(members) > 1:
+        if self._is_union:
             # Those of its own class come first, as a path, for one, also fits `str`.
             members = sorted(members, key=lambda one: (one.type is not type(body), one.type not in type(body).__mro__))
-        for writer in _WRITERS:
+        for writer, by_field in _WAYS:
             data = _write(writer, body)
             for member in members:
-                reader = member.by_name if writer.by_name else member.usual
                 try:
+                    reader = member.reader(True, by_field) if writer.by_name else member.usual
                     inside = reader.members_of(body)
                     copy = reader.read(data, inside)
                     # Between plain JSON values `==` can be trusted, and is far quicker.
@@ -62,8 +85,8 @@ class Codec:
                     reason = reason or _reason(error)
                     continue
                 has_notes = inside or fields_set or writer.by_name
-                packed = Notes(inside, fields_set, writer.by_name).pack() if has_notes else None
-                return data, member.kind if is_union else "", packed
+                packed = Notes(inside, fields_set, writer.by_name, by_field).pack() if has_notes else None
+                return data, member.kind if self._is_union else "", packed
         expected = "a plain JSON value, as the queue has no type" if self._type is Any else annotations.name(self._type)
         raise TypeError(f"the body, a {type(body).__name__}, must be {expected}: {reason}")
 
@@ -113,7 +136,7 @@ def _write(writer: Writer, body: object) -> bytes:
 
 
 def _read_with_notes(member: _Member, data: bytes, given: Notes) -> Any:
-    body = (member.by_name if given.by_name else member.usual).read(data, given.members)
+    body = member.reader(given.by_name, given.by_field).read(data, given.members)
     for model, names in notes.facts(body, given.fields_set):
         if is_pydantic(type(model)):
             known = {*type(model).model_fields, *(model.model_extra or ())}

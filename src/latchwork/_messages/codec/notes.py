@@ -30,6 +30,8 @@ class Notes(msgspec.Struct, omit_defaults=True):
     """A `Tree` with the `model_fields_set` of each pydantic model that would otherwise arrive with another."""
     by_name: bool = False
     """Pydantic models are written with the names of their fields, as their aliases do not read back."""
+    by_field: bool = False
+    """They are also read field by field, as pydantic would choose another member of a union inside them."""
 
     def pack(self) -> Any:
         """For the record: as they are, or as text if they are so long that they are compressed."""

@@ -2,6 +2,7 @@
 
 msgspec reads most types whole. It refuses a union whose members JSON cannot tell apart, such as two dataclasses, so a
 type that has one is taken apart down to that union, where the sender's note says which member is meant.
+Pydantic chooses a member by itself, so its models are taken apart only for a body in which it would choose wrongly.
 """
 
 import datetime as dt
@@ -50,17 +51,19 @@ class Reader(ABC):
 class Readers:
     """Makes the reader of a type, and of each type inside it, for what one `Writer` writes."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, *, by_field: bool = False) -> None:
         self.writer = writer
+        self._by_field = by_field
         self._made: dict[str, Reader] = {}
         self._options = {"by_alias": False, "by_name": True} if writer.by_name else {}
 
     def of(self, kind: Any) -> Reader:
-        try:
-            return _Whole(self._decoder(kind))
-        except TypeError as error:
-            if "union" not in str(error):
-                raise
+        if not (self._by_field and annotations.has_union_of_models(kind)):
+            try:
+                return _Whole(self._decoder(kind))
+            except TypeError as error:
+                if "union" not in str(error):
+                    raise
         options = annotations.members(kind)
         if len(options) > 1:
             return _Union(options, self)
@@ -74,7 +77,10 @@ class Readers:
         if (fields := annotations.fields(kind)) is None:
             return self.of(kind) if len(annotations.members(kind)) > 1 else _Whole(self._decoder(kind))
         if (known := self._made.get(key := f"{id(cls)} {kind!r}")) is None:
-            known = self._made[key] = model = _Model(cls, fields)  # before its fields, which may lead back to it
+            if is_pydantic(cls):
+                fields = [field for field in fields if annotations.has_union_of_models(field.type)]
+            model = _PydanticModel(cls, fields) if is_pydantic(cls) else _Model(cls, fields)
+            known = self._made[key] = model  # before its fields, which may lead back to it
             model.readers = {field.name: self.of(field.type) for field in fields}
         return known
 
@@ -224,6 +230,9 @@ class _Model(Reader):
             for at, field in enumerate(self._fields)
             if field.key in found
         }
+        return self._build(values, found)
+
+    def _build(self, values: dict[annotations.Field, Any], found: dict[str, Raw]) -> Any:
         if missing := set(getattr(self._cls, "__required_keys__", ())) - found.keys():
             raise ValueError(f"a {self._cls.__name__} lacks the required field `{min(missing)}`")
         model = self._cls(**{field.argument: value for field, value in values.items() if field.argument})
@@ -249,3 +258,16 @@ class _Model(Reader):
         if config and tag_field in found and msgspec.json.decode(found[tag_field]) != config.tag:
             raise ValueError(f"its tag is not that of {self._cls.__name__}")
         return found
+
+
+class _PydanticModel(_Model):
+    """Has readers only for the fields with a union. Pydantic keeps the members that it is given, and reads the rest."""
+
+    def _build(self, values: dict[annotations.Field, Any], found: dict[str, Raw]) -> Any:
+        given = {field.name: value for field, value in values.items()}
+        given |= {name: msgspec.json.decode(part) for name, part in found.items() if name not in given}
+        whole = given["root"] if self._cls.__pydantic_root_model__ else given
+        return self._cls.model_validate(whole, strict=False, by_alias=False, by_name=True)
+
+    def _parts(self, data: bytes | Raw) -> dict[str, Raw]:
+        return {"root": Raw(bytes(data))} if self._cls.__pydantic_root_model__ else _read_object(data)
