@@ -13,6 +13,7 @@ log = Log("latchwork")
 
 _T = TypeVar("_T")
 
+# Seconds for which threads stay that are not needed.
 _LINGER = 30
 
 
@@ -23,6 +24,7 @@ class Threads:
         self._mutex = threading.RLock()
         self._threads: set[threading.Thread] = set()
         self._unfinished = 0
+        self._all_busy_at = 0.0
         self._closed = False
 
     @property
@@ -41,6 +43,8 @@ class Threads:
         with self._mutex:
             self._make_room()
             self._unfinished += 1
+            if self._unfinished >= len(self._threads):
+                self._all_busy_at = clock()
             self._jobs.put(job)
 
     def submit_or_run(self, job: Callable[[], object]) -> None:
@@ -91,15 +95,17 @@ class Threads:
                 job = self._jobs.get(timeout=0 if self._closed else _LINGER)
             except queue.Empty:
                 job = None
+            has_worked = job is not None
             if job is not None:
                 try:
                     job()
                 except BaseException:
                     log.exception("a background job failed")
+                job = None  # or an idle thread would keep alive whatever the job refers to
             with self._mutex:
-                if job is not None:
-                    self._unfinished -= 1
-                    job = None  # or an idle thread would keep alive whatever the job refers to
-                elif self._unfinished < len(self._threads):
+                self._unfinished -= has_worked
+                # Jobs go to the threads by turns, so after a burst a mere trickle of them keeps any from idling.
+                is_spare = not has_worked or clock() - self._all_busy_at > _LINGER
+                if is_spare and self._unfinished < len(self._threads):
                     self._threads.discard(threading.current_thread())
                     return
