@@ -75,4 +75,6 @@ def diagnose(error: BaseException, address: Address) -> Transient | LatchworkErr
         return ConfigError(f"{address} does not speak the Redis protocol; check the port, and redis:// or rediss://")
     if isinstance(error, exceptions.DataError):  # its text may quote the value
         return ConfigError("redis_options has a value of the wrong type")
+    if text.startswith("user_script:"):  # Lua's own errors, unlike those of the commands that a script calls
+        return LatchworkError(f"a script failed on {address}, through a bug in latchwork or damage to its keys: {text}")
     return ConfigError(f"{address} refused the request: {text}")
