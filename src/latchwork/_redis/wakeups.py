@@ -25,9 +25,12 @@ from latchwork.errors import LatchworkError
 
 log = Log("latchwork")
 
+# Seconds for which a channel stays subscribed after its last watcher.
 _LINGER = 30
+# Seconds of silence after which a server is pinged, and that it then has to answer.
 _QUIET = 5
 _PONG = 2
+# Seconds until a subscription that failed is tried again.
 _RETRY = 0.2
 _RETRY_DENIED = 60
 
@@ -42,6 +45,10 @@ class _Channel:
         self.is_live = False
         self.retry_at = 0.0
         self.used_at = clock()
+
+    @property
+    def is_unused(self) -> bool:
+        return not self.watchers and clock() - self.used_at > _LINGER
 
     def wake_all(self) -> None:
         for wake in list(self.watchers.values()):
@@ -77,6 +84,7 @@ class Wakeups:
         self._channels: dict[bytes, _Channel] = {}
         self._links: dict[Address, _Link] = {}
         self._bell: socket.socket | None = None
+        """One end of a socket pair, to rouse the thread, which has the other. None while there is no thread."""
         self._closed = False
 
     def watch(self, name: bytes, key: bytes, wake: Callable[[], None]) -> None:
@@ -142,19 +150,24 @@ class Wakeups:
 
     def _listen(self, ear: socket.socket) -> None:
         """Returns, disconnected, when there is nothing more to listen for."""
+        while self._channels and not self._closed:
+            self._read_for(self._review(), ear)
+        self._disconnect()
+
+    def _read_for(self, seconds: float, ear: socket.socket) -> None:
+        """Returns sooner if the bell rings or a subscription is lost."""
+        review_at = clock() + seconds
+        # A new selector each time: epoll goes on reporting a closed socket while a forked child has a copy of it.
         with selectors.DefaultSelector() as selector:
             selector.register(ear, selectors.EVENT_READ)
-            review_at = 0.0
-            while True:
-                if clock() >= review_at:
-                    if self._closed or not self._channels:
-                        return self._disconnect()
-                    review_at = clock() + self._review(selector)
-                for ready, _ in selector.select(max(0, review_at - clock())):
+            for link in self._links.values():
+                selector.register(link.socket, selectors.EVENT_READ, link)
+            while (left := review_at - clock()) > 0:
+                for ready, _ in selector.select(left):
                     if ready.data is None:
                         ear.recv(4096)
                         review_at = 0
-                    elif not self._read(selector, ready.data):
+                    elif not self._read(ready.data):
                         review_at = 0
 
     def _disconnect(self) -> None:
@@ -172,19 +185,21 @@ class Wakeups:
             self._bell = None
             return True
 
-    def _review(self, selector: selectors.BaseSelector) -> float:
+    def _review(self) -> float:
         """Bring the subscriptions in line with the watchers and the layout. Returns when to do so again."""
         for link in list(self._links.values()):
-            self._keep_alive(selector, link)
+            self._keep_alive(link)
         with self._mutex:
-            unused = [n for n, c in self._channels.items() if not c.watchers and clock() - c.used_at > _LINGER]
-            for name, channel in [(name, self._channels.pop(name)) for name in unused]:
-                if channel.link:
-                    self._send(selector, channel.link, b"SUNSUBSCRIBE", name)
+            unused = [(name, channel) for name, channel in self._channels.items() if channel.is_unused]
+            for name, _ in unused:
+                del self._channels[name]
             channels = list(self._channels.items())
+        for name, channel in unused:
+            if channel.link and channel.link in self._links.values():  # redis-py would reopen one that was just dropped
+                self._send(channel.link, b"SUNSUBSCRIBE", name)
         for name, channel in channels:
             if channel.link and channel.link.address != self._topology.server_of(name):
-                self._drop(selector, channel.link)
+                self._drop(channel.link)
         missing = [(name, channel) for name, channel in channels if not channel.link and channel.retry_at <= clock()]
         if any(channel.retry_at for _, channel in missing):
             with suppress(Transient, LatchworkError):
@@ -193,42 +208,40 @@ class Wakeups:
         for name, channel in missing:
             channel.retry_at = clock() + _RETRY
             address = self._topology.server_of(name)
-            if address and address not in unreachable and not self._subscribe(selector, address, name, channel):
+            if address and address not in unreachable and not self._subscribe(address, name, channel):
                 unreachable.add(address)
         return 1 if all(channel.link for _, channel in channels) else _RETRY
 
-    def _subscribe(self, selector: selectors.BaseSelector, address: Address, name: bytes, channel: _Channel) -> bool:
+    def _subscribe(self, address: Address, name: bytes, channel: _Channel) -> bool:
         if address not in self._links:
             try:
-                link = self._links[address] = _Link(self._dialer, address)
+                self._links[address] = _Link(self._dialer, address)
             except REDIS_ERRORS:
                 return False
-            selector.register(link.socket, selectors.EVENT_READ, link)
         channel.link = link = self._links[address]
         link.unconfirmed.append(name)
-        return self._send(selector, link, b"SSUBSCRIBE", name)
+        return self._send(link, b"SSUBSCRIBE", name)
 
-    def _keep_alive(self, selector: selectors.BaseSelector, link: _Link) -> None:
+    def _keep_alive(self, link: _Link) -> None:
         silence = clock() - link.heard_at
         # A subscriber cannot send AUTH again, so one whose credentials may expire is replaced.
         if (link.pinged and silence > _PONG) or clock() > link.expires_at:
-            self._drop(selector, link)
+            self._drop(link)
         elif not link.pinged and silence > _QUIET:
             link.pinged, link.heard_at = True, clock()
-            self._send(selector, link, b"PING")
+            self._send(link, b"PING")
 
-    def _send(self, selector: selectors.BaseSelector, link: _Link, *command: bytes) -> bool:
+    def _send(self, link: _Link, *command: bytes) -> bool:
         try:
             link.send(*command)
         except REDIS_ERRORS:
-            self._drop(selector, link)
+            self._drop(link)
             return False
         return True
 
-    def _drop(self, selector: selectors.BaseSelector, link: _Link) -> None:
+    def _drop(self, link: _Link) -> None:
         if self._links.get(link.address) is link:
             del self._links[link.address]
-            selector.unregister(link.socket)
             link.connection.disconnect()
         for channel in list(self._channels.values()):
             if channel.link is link:
@@ -239,7 +252,7 @@ class Wakeups:
         if was_live:
             channel.wake_all()  # they may have planned a long sleep
 
-    def _read(self, selector: selectors.BaseSelector, link: _Link) -> bool:
+    def _read(self, link: _Link) -> bool:
         """Take in what a link has. False if a subscription was lost."""
         link.pinged, link.heard_at = False, clock()
         intact = True
@@ -253,7 +266,7 @@ class Wakeups:
                 if not link.connection.can_read(0):
                     return intact
         except REDIS_ERRORS:
-            self._drop(selector, link)
+            self._drop(link)
             return False
 
     def _deliver(self, link: _Link, reply: Any) -> bool:

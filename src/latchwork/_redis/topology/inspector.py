@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import redis
 
 from latchwork._core.threads import Threads
-from latchwork._core.times import MICRO
+from latchwork._core.times import MICRO, clock
 from latchwork._redis import requirements
 from latchwork._redis.confirmation import Attached, ByCount, ByName, Confirmation, read_attached, refused_wait
 from latchwork._redis.era import read_era
@@ -27,7 +27,10 @@ _T = TypeVar("_T")
 
 TIMEOUT = 1
 """Seconds that a survey allows for an answer, where there are other servers to turn to."""
+# Seconds more for the rest to answer, once enough have.
 _STRAGGLING = 0.2
+# Seconds between questions to a silent server. Each takes up a thread and a connection until it times out.
+_SILENT_INTERVAL = 0.2
 
 
 class Info(NamedTuple):
@@ -43,8 +46,8 @@ class Inspector:
     def __init__(self, pool: Pool, threads: Threads, replicas: int | None, allow_eviction: bool) -> None:
         self.pool = pool
         self.threads = threads
-        self.silent: set[Address] = set()
-        """The servers that let their last question time out."""
+        self.silent: dict[Address, float] = {}
+        """The servers that let their last question time out, and when each may be asked again."""
         self._fixed_count = replicas
         self._allow_eviction = allow_eviction
         self._can_wait: set[Address] = set()
@@ -116,7 +119,7 @@ class Inspector:
                 return {addresses[0]: self.ask(ask, addresses[0])}
             except Exception as error:
                 return {addresses[0]: error}
-        pending = {address: self.threads.attempt(partial(self.ask, ask, address)) for address in addresses}
+        pending = {one: self.threads.attempt(partial(self.ask, ask, one)) for one in addresses if self._take_turn(one)}
         expected = [future for address, future in pending.items() if address not in self.silent]
         if enough:
             for future in futures.as_completed(pending.values()):
@@ -124,20 +127,28 @@ class Inspector:
                 if enough <= 0:
                     break
         futures.wait(expected, None if enough is None else _STRAGGLING)
-        return {
-            address: future.result() if future.done() else TimedOut(f"{address} did not answer in time")
-            for address, future in pending.items()
-        }
+        answers = {address: future.result() for address, future in pending.items() if future.done()}
+        return {one: answers[one] if one in answers else TimedOut(f"{one} did not answer in time") for one in addresses}
 
     def ask(self, ask: Callable[[Address], _T], address: Address) -> _T:
         """Ask one server, and note whether it was silent."""
         try:
             answer = ask(address)
         except (TimedOut, Unsent):
-            self.silent.add(address)
+            self.silent.setdefault(address, 0)
             raise
-        self.silent.discard(address)
+        self.silent.pop(address, None)
         return answer
+
+    def _take_turn(self, address: Address) -> bool:
+        """Whether to ask this server now. While calls are failing, one survey follows another without a break."""
+        next_turn = self.silent.get(address)
+        if next_turn is None:
+            return True
+        if clock() < next_turn:
+            return False
+        self.silent[address] = clock() + _SILENT_INTERVAL
+        return True
 
     def _try_wait(self, address: Address) -> None:
         """Refuse a server that has no WAIT before anything is written, so that the refusal leaves nothing behind."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from latchwork._core.threads import Threads
 from latchwork._core.times import clock
-from latchwork._redis.era import continues
+from latchwork._redis.era import continues, replaced
 from latchwork._redis.faults import Transient, diagnose
 from latchwork._redis.pool import Pool
 from latchwork._redis.target import Address
@@ -55,8 +55,8 @@ class Replacements:
 
     def pause(self, address: Address) -> float:
         """Seconds for which nothing may be granted on this server. Raises while it may not be changed at all."""
-        if address in self._refusals:
-            raise Transient(self._refusals[address])
+        if refusal := self._refusals.get(address):
+            raise Transient(refusal)
         replacement = self.latest.get(address)
         return replacement.pause_ends - clock() if replacement else -math.inf
 
@@ -72,6 +72,8 @@ class Replacements:
         seen = [server for server in layout.servers if server.era]
         new = [server for server in seen if server.address in self._refusals or self._is_new(server, before)]
         self._unseen -= {server.address for server in seen}
+        for server in new:  # so that the next survey takes them up, should this one be interrupted
+            self._refusals.setdefault(server.address, str(replaced(server.address)))
         for server in new:
             # The pause counts from when holders can use it, and so not while the server loads or waits for its peers.
             if refusal := self.refusal(layout, server):
