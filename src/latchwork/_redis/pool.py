@@ -6,19 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import hiredis
 import redis
-from redis.connection import DefaultParser
 
 from latchwork._core.times import clock
 from latchwork._redis.dialer import IDLE_LIMIT, Dialer, pack
 from latchwork._redis.era import ASK_ERA, check_era
 from latchwork._redis.faults import REDIS_ERRORS, Replaced, TimedOut, Transient, Unsent, diagnose
 from latchwork._redis.private import socket_of
+from latchwork._redis.replies import CHUNK, INCOMPLETE, reply_reader
 from latchwork._redis.target import Address
-
-_CHUNK = 1 << 16
-_INCOMPLETE = object()
 
 
 class _Connection:
@@ -30,7 +26,7 @@ class _Connection:
         self._retires_at = clock() + dialer.max_age
         self._timeout = dialer.timeout
         self._connection = dialer.blocking(address)
-        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error, notEnoughData=_INCOMPLETE)
+        self._reader = reply_reader()
 
     def open(self, timeout: float) -> None:
         self._connection.socket_timeout = timeout
@@ -46,8 +42,8 @@ class _Connection:
         replies: list[Any] = []
         while len(replies) < count:
             reply = self._reader.gets()
-            if reply is _INCOMPLETE:
-                data = self._socket.recv(_CHUNK)
+            if reply is INCOMPLETE:
+                data = self._socket.recv(CHUNK)
                 if not data:
                     raise redis.ConnectionError("Connection closed by server")
                 self._reader.feed(data)

@@ -20,7 +20,7 @@ def socket_of(connection: redis.Connection) -> socket.socket:
 
 
 def transport_of(connection: AbstractConnection) -> asyncio.WriteTransport:
-    """The transport of an open asyncio connection, to write to without awaiting."""
+    """The transport of an open asyncio connection, to read and write without redis-py's layers."""
     return cast(asyncio.StreamWriter, connection._writer).transport
 
 
@@ -32,6 +32,7 @@ def abort(connection: AbstractConnection) -> None:
     if transport := cast(_Abortable, connection).last_transport:
         with suppress(AttributeError):  # how Python 3.11 answers for a TLS connection that has ended
             transport.abort()
+    connection._close()  # type: ignore[no-untyped-call]
 
 
 class _Abortable(AbstractConnection):
