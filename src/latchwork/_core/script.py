@@ -14,7 +14,7 @@ REPEAT_LIFE = 30
 """Seconds for which the server recognises a repeat of a request, as in base.lua."""
 
 _SHARED = Path(__file__).with_name("lua")
-_INCLUDE = re.compile(rb"^--! include (\w+)$", re.MULTILINE)
+_INCLUDE = re.compile(rb"^ *--! include ([\w/]+)$", re.MULTILINE)
 _IMPORT = re.compile(rb"^ *--! import ([\w/]+)\n", re.MULTILINE)
 _EXPORT = re.compile(rb"^function ((\w+)\.\w+)\(.*?^end\n", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(rb"^[ ]*--.*$", re.MULTILINE)

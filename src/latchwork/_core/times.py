@@ -1,6 +1,5 @@
 """Durations and instants: as users give them, and as the server counts them, in microseconds."""
 
-import calendar
 import math
 import numbers
 import time
@@ -15,9 +14,12 @@ Duration: TypeAlias = float | timedelta
 MICRO = 1_000_000
 _LONGEST = 100 * 365.25 * 86400
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Not `value - _EPOCH`: subclasses such as pendulum's have arithmetic of their own.
+_since_epoch: Callable[[datetime], timedelta] = _EPOCH.__rsub__  # type: ignore[attr-defined]
+_MICROSECOND = timedelta(microseconds=1)
 # Lua counts in doubles, which hold every microsecond until 2255.
 _LATEST_YEAR = 2250
-_LATEST = calendar.timegm((_LATEST_YEAR, 1, 1, 0, 0, 0)) * MICRO
+_LATEST = _since_epoch(datetime(_LATEST_YEAR, 1, 1, tzinfo=UTC)) // _MICROSECOND
 
 # Not `time.monotonic`, which stops while the host is suspended, and which freezegun stops too. Leases must still age.
 clock: Callable[[], float] = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
@@ -48,14 +50,12 @@ def instant_micros(value: datetime, what: str) -> int:
     """Check an instant, and return it in microseconds since 1970."""
     if not isinstance(value, datetime):
         raise TypeError(f"{what} must be an aware datetime, not {type(value).__name__}")
-    if (offset := value.utcoffset()) is None:
+    if value.utcoffset() is None:
         raise ValueError(f"{what} is a naive datetime; give it a time zone, as in datetime.now(UTC)")
-    # From its fields, as subclasses such as pendulum's have arithmetic of their own.
-    wall = calendar.timegm((value.year, value.month, value.day, value.hour, value.minute, value.second))
-    micros = wall * MICRO + value.microsecond - round(offset.total_seconds() * MICRO)
+    micros = _since_epoch(value) // _MICROSECOND
     if micros >= _LATEST:
         raise ValueError(f"{what} must be before the year {_LATEST_YEAR}, not in {value.year}")
-    return max(0, micros)
+    return micros if micros > 0 else 0
 
 
 def instant(micros: int) -> datetime:

@@ -81,7 +81,19 @@ class Queue(BaseQueue[T]):
             expires: An instant, or a duration after its first due time, from which no attempt starts.
             unique_for: Once the message has succeeded, its id stays in use until this long after the send.
         """
-        item = sending.Send(body, delay, at, id, if_exists, max_delay, tag, key, priority, expires, unique_for)
+        item = Outgoing(
+            body,
+            delay=delay,
+            at=at,
+            id=id,
+            if_exists=if_exists,
+            max_delay=max_delay,
+            tag=tag,
+            key=key,
+            priority=priority,
+            expires=expires,
+            unique_for=unique_for,
+        )
         return drive(sending.send(self._core, *self._core.hub.blocking(), item))
 
     def send_many(self, items: Iterable[T | Outgoing[T]], *, on_stored: sending.OnStored | None = None) -> int:

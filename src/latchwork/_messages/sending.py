@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from itertools import chain
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -26,29 +26,15 @@ OnStored: TypeAlias = Callable[[list[Receipt]], object]
 _OPTIONS = struct.Struct(">cQQq")  # the first letter of if_exists, at, delay, and max_delay or -1
 _AT_ONCE = _OPTIONS.pack(b"e", 0, 0, -1)
 _IF_EXISTS: tuple[IfExists, ...] = ("error", "keep", "replace")
-_NONE = None, None, None, None
+_PLAIN_TAIL = encode_tail(b"", Details(), b"")  # before the body
+_LISTED = b"+"
+_decode_dues = msgspec.msgpack.Decoder(list[int]).decode
 
 
 def due_micros(delay: Duration | None, at: datetime | None) -> tuple[int, int]:
     if delay is not None and at is not None:
         raise ValueError("give a message a delay or an `at`, not both")
     return 0 if at is None else instant_micros(at, "at"), 0 if delay is None else delay_micros(delay)
-
-
-class Send(msgspec.Struct, gc=False):
-    """An `Outgoing` that is twenty times as quick to make, for `send`."""
-
-    body: object
-    delay: Duration | None = None
-    at: datetime | None = None
-    id: Id | None = None
-    if_exists: IfExists = "error"
-    max_delay: Duration | None = None
-    tag: str | None = None
-    key: Id | None = None
-    priority: int = 0
-    expires: Duration | datetime | None = None
-    unique_for: Duration | None = None
 
 
 def labels(
@@ -72,21 +58,23 @@ def labels(
     )
 
 
-def prepare(queue: QueueCore, item: Send | Outgoing[Any], trace: dict[str, str] | None) -> tuple[bytes, bytes, bytes]:
+def prepare(queue: QueueCore, item: Outgoing[Any], trace: dict[str, str] | None) -> tuple[bytes, bytes, bytes]:
     """Check a message, and return its arguments for the script."""
     options, label = _AT_ONCE, b""
     if item.delay is not None or item.at is not None or item.max_delay is not None or item.if_exists != "error":
         options = _options(item)
-    if (item.tag, item.key, item.expires, item.unique_for) != _NONE or item.priority != 0:
+    if not (item.tag is item.key is item.expires is item.unique_for is None and item.priority == 0):
         if item.unique_for is not None and item.id is None:
             raise ValueError("unique_for needs an id, by which to know the earlier message")
         label = labels(item.tag, item.key, item.priority, item.expires, item.unique_for)
     name = store.new_id() if item.id is None else id_bytes(item.id)
     data, kind, notes = queue.codec.encode(item.body)
+    if not (label or kind or trace) and notes is None:
+        return name, options, _PLAIN_TAIL + data
     return name, options, encode_tail(label, Details(kind, trace or None, notes), data)
 
 
-def _options(item: Send | Outgoing[Any]) -> bytes:
+def _options(item: Outgoing[Any]) -> bytes:
     if_exists = item.if_exists
     if if_exists != "error":
         if_exists = choice(if_exists, "if_exists", _IF_EXISTS)
@@ -98,7 +86,7 @@ def _options(item: Send | Outgoing[Any]) -> bytes:
     return _OPTIONS.pack(if_exists[0].encode(), *due_micros(item.delay, item.at), cap)
 
 
-async def send(queue: QueueCore, session: Session, runtime: Runtime, item: Send) -> Receipt:
+async def send(queue: QueueCore, session: Session, runtime: Runtime, item: Outgoing[Any]) -> Receipt:
     if tracing := telemetry():
         with tracing.span("send", queue.attributes()):
             args = prepare(queue, item, tracing.carrier())
@@ -129,7 +117,7 @@ class Bulk(bulk.Bulk):
             return await self.store(items)
 
     def _prepare(self, item: object) -> tuple[bytes, ...]:
-        return prepare(self._queue, item if isinstance(item, Outgoing) else Send(item), self._trace)
+        return prepare(self._queue, item if isinstance(item, Outgoing) else Outgoing(item), self._trace)
 
     async def _store_some(self, batch: list[tuple[bytes, ...]]) -> int:
         self._dues = await _store(self._queue, self._session, self._runtime, list(chain.from_iterable(batch)))
@@ -143,10 +131,10 @@ class Bulk(bulk.Bulk):
 
 
 async def _store(queue: QueueCore, session: Session, runtime: Runtime, args: Sequence[bytes]) -> list[int]:
-    is_listed, dues = await queue.change(session, runtime, store.SEND, *args)
-    if not is_listed:
+    reply = await session.part(store.Callers).change(runtime, store.SEND, queue.keys, args)
+    if not reply.startswith(_LISTED):
         await enlist(queue, session, runtime)
-    return cast(list[int], dues)
+    return _decode_dues(reply[1:])
 
 
 async def enlist(queue: QueueCore, session: Session, runtime: Runtime) -> None:

@@ -60,7 +60,7 @@ class Message(Leased, Generic[T_co]):
         self.progress = value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes five times as long to make
 class Outgoing(Generic[T_co]):
     """A body for `send_many`, with the options of `send`."""
 

@@ -1,11 +1,12 @@
 """The runtime for one event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from latchwork._core.runtime import drive
 from latchwork._core.script import Call
 from latchwork._core.threads import Threads
 from latchwork._core.times import clock
@@ -67,16 +68,11 @@ class AsyncRuntime(BaseRuntime):
         self._unanswered_since: float | None = None
         self._finalizer: AsyncGenerator[None, None] | None = None
 
-    async def exchange(self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None) -> Any:
-        pipe = self._pipes.get(server.address)
-        if pipe is None:
-            if self.closed:
-                raise Transient("the client is closed")
-            pipe = self._pipes[server.address] = Pipe(self._dialer, server.address)
-            if self._finalizer is None:
-                self._finalizer = self._close_with_loop()
-                await anext(self._finalizer)
-        return await pipe.submit(server.era, commands, count, confirmation)
+    def exchange(
+        self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None
+    ) -> Awaitable[Any]:
+        pipe = self._pipes.get(server.address) or self._open_pipe(server.address)
+        return pipe.submit(server.era, commands, count, confirmation)
 
     async def call_each(self, calls: Sequence[Call]) -> list[Any]:
         replies = await asyncio.gather(*(self.call(*call) for call in calls), return_exceptions=True)
@@ -140,6 +136,15 @@ class AsyncRuntime(BaseRuntime):
     def disconnect_soon(self) -> None:
         # The loop's own hook for a dropped async generator runs the clean-up, and keeps its task alive.
         self._finalizer = None
+
+    def _open_pipe(self, address: Address) -> Pipe:
+        if self.closed:
+            raise Transient("the client is closed")
+        if self._finalizer is None:
+            self._finalizer = self._close_with_loop()
+            drive(self._finalizer.asend(None))  # up to its `yield`
+        pipe = self._pipes[address] = Pipe(self._dialer, address)
+        return pipe
 
     def _answer(self, callback: Callable[[], object]) -> None:
         self._unanswered_since = None

@@ -3,7 +3,7 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -67,7 +67,9 @@ class BaseRuntime(ABC):
         self.spare_connections = 0
 
     @abstractmethod
-    async def exchange(self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None) -> Any:
+    def exchange(
+        self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None
+    ) -> Awaitable[Any]:
         """Send `count` commands, and return the last reply, which may be an error, once it is confirmed."""
 
     @abstractmethod

@@ -60,7 +60,7 @@ class Stream(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._reader.feed(self._buffer, 0, nbytes)
+            self._reader.feed(self._buffer, 0, nbytes)  # type: ignore[arg-type]
             next(self._reading)
         except BaseException as error:
             self._interrupt(error)

@@ -1,39 +1,58 @@
--- A shortcut for the commonest send: new ids, no labels, and a queue that uses no keys, expiry or schedules. It writes
--- what store.move would, without the modules behind that, whose setting up takes longer than such a send itself.
---! import _messages/lua/lib/queue
-local FIRST = 4 -- of the script's own arguments
+-- A shortcut for the commonest send: new ids and no labels, to a queue that uses no keys, expiry or schedules. It
+-- writes what request.once and store.move would, without their modules, whose setting up costs as much as the send.
+-- Takes send.lua's arguments. Returns nothing, and has written nothing, unless all is as usual. Otherwise returns the
+-- due times in MessagePack, and whether a crowd of idle workers may have to be told of them.
+local function quick_send()
+  local FIRST, SECOND = 4, 1000000
+  local call, pack, read, max = redis.call, struct.pack, struct.unpack, math.max
+  local meta, records, index, caller, number = KEYS[1], KEYS[2], KEYS[3], ARGV[2], ARGV[3] + 0
 
-local quick_send = {}
-
-function quick_send.applies()
-  if queue.stored.format ~= queue.FORMAT then
-    return false
-  end
-  local seen = {}
+  local fields = {}
   for i = FIRST, #ARGV, 3 do
-    local id, labels_size, max_delay = ARGV[i], struct.unpack('>H', ARGV[i + 2]), struct.unpack('>i8', ARGV[i + 1], 18)
-    if labels_size > 0 or max_delay >= 0 or seen[id] or redis.call('HGET', queue.records, 'm' .. id) then
-      return false
+    local field, max_delay, labels_size = 'm' .. ARGV[i], read('>i8', ARGV[i + 1], 18), read('>H', ARGV[i + 2])
+    if labels_size > 0 or max_delay >= 0 or fields[field] then
+      return
     end
-    seen[id] = true
+    fields[#fields + 1], fields[field] = field, true
   end
-  return true
-end
 
--- Returns the due times, and whether one of them is sooner than any that the workers know of.
-function quick_send.store()
-  local dues, written, listed, soonest, now = {}, {}, {}, math.huge, queue.now
-  for i = FIRST, #ARGV, 3 do
-    local id, born, at, delay = ARGV[i], queue.new_stamp(), struct.unpack('>I8I8', ARGV[i + 1], 2)
-    local due, size = math.max(at, (born < now + 1000 and born or now) + delay), #written
-    written[size + 1], written[size + 2] = 'm' .. id, struct.pack('>I8I8I4B', due, born, 0, 0) .. ARGV[i + 2]
-    listed[size + 1], listed[size + 2] = '0', struct.pack('>c1I7I7', 'p', due, born) .. id
-    dues[#dues + 1], soonest = due, math.min(soonest, due)
+  --! include base
+  local now, receipt_field = clock + ARGV[1], 'r' .. caller
+  local format, listed, last_stamp, sweep, announced, receipt =
+    unpack(call('HMGET', meta, 'format', 'listed', 'stamp', 'sweep', 'announced', receipt_field))
+  if format ~= FORMAT or not (listed and sweep and receipt) then
+    return
   end
-  redis.call('HSET', queue.records, unpack(written))
-  redis.call('ZADD', queue.index, unpack(listed))
-  local first = redis.call('ZRANGE', queue.index, '(p', '(q', 'BYLEX', 'LIMIT', '0', '1')[1]
-  return dues, soonest <= struct.unpack('>I7', first, 2)
-end
+  local sweep_in, _, last_number = read('>I8', sweep) - now, read('>I8I8', receipt)
+  if sweep_in <= 0 or sweep_in > SECOND or last_number >= number then
+    return
+  end
+  local taken = call('HMGET', records, unpack(fields))
+  for i = 1, #fields do
+    if taken[i] then
+      return
+    end
+  end
 
-return quick_send
+  local written, members, dues, soonest, born = { 0, 0 }, { 0, 0 }, { 0 }, math.huge, read('>I8', last_stamp)
+  for n = 1, #fields do
+    local i = FIRST + 3 * (n - 1)
+    local at, delay = read('>I8I8', ARGV[i + 1], 2)
+    born = max(now, born + 1)
+    local due = max(at, (born < now + 1000 and born or now) + delay)
+    written[2 * n - 1], written[2 * n] = fields[n], pack('>I8I8I4B', due, born, 0, 0) .. ARGV[i + 2]
+    members[2 * n - 1], members[2 * n] = '0', pack('>c1I7I7c0', 'p', due, born, ARGV[i])
+    dues[n], soonest = due, due < soonest and due or soonest
+  end
+  local outcome = cmsgpack.pack(dues)
+  call('HSET', records, unpack(written))
+  call('ZADD', index, unpack(members))
+  call('HSET', meta, 'stamp', pack('>I8', born),
+    receipt_field, pack('>I8I8c1c0', clock + REPEAT_LIFE, number, '\0', outcome))
+
+  local is_news = soonest <= read('>I7', call('ZRANGE', index, '(p', '(q', 'BYLEX', 'LIMIT', '0', '1')[1], 2)
+  if is_news and not announced then -- the queue has never had a crowd; see wake.lua
+    redis.pcall('SPUBLISH', meta, '') -- pcall: an ACL user may have no channels
+  end
+  return outcome, is_news and announced
+end
