@@ -1,8 +1,7 @@
 """The command line: `python -m benchmarks --help`."""
 
-import re
+import sys
 import time
-import uuid
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -10,16 +9,15 @@ import typer
 from rich.console import Console
 from rich.markdown import Markdown
 
-from . import chart, machine, report
-from .cases import CASES, COMPARISONS, METRICS, SCALE, SETTINGS
-from .peers import CACHE, PEERS, ROOT
-from .results import Results
-from .runner import REFERENCE, MeasurementFailed, measure, plan
+from . import machine, report
+from .cases import CASES, COMPARISONS, LOOPBACK, SCALE, SETTINGS
+from .peers import CACHE, PEERS, PYTHON, US
+from .results import Measured, Results
+from .runner import measure
 from .stage import open_stage
 
 GROUPS = {"compare": COMPARISONS, "scale": SCALE}
-PAGE = ROOT / "docs" / "performance.md"
-BLOCK = re.compile(r"(?<=<!-- results -->).*(?=<!-- /results -->)", re.DOTALL)
+CLOSE = "close"
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -27,37 +25,24 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 @app.command()
 def main(
     cases: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join([*CASES, *GROUPS])}.")] = None,
-    peers: Annotated[
-        str, typer.Option(help=f"Of {', '.join(PEERS)}; or {REFERENCE}: latchwork and the peers its targets name.")
-    ] = "",
-    on: Annotated[
-        str, typer.Option(help=f"Of {', '.join(SETTINGS)}. By default all; loopback if cases are named.")
-    ] = "",
-    rounds: Annotated[int, typer.Option(min=1)] = 3,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="A smoke run: one short round, its results kept apart.")
-    ] = False,
-    render: Annotated[bool, typer.Option("--render", help="Measure nothing: report the stored results.")] = False,
-    publish: Annotated[bool, typer.Option("--publish", help="Write all stored results into the docs.")] = False,
+    peers: Annotated[str, typer.Option(help=f"Of {', '.join(PEERS)}; or {CLOSE}: each case's closest.")] = "",
+    on: Annotated[str, typer.Option(help=f"Of {', '.join(SETTINGS)}. By default all; loopback for named cases.")] = "",
+    rounds: Annotated[int | None, typer.Option(min=1, help="By default each case has its own number.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A smoke run: one short round, kept apart.")] = False,
+    render: Annotated[bool, typer.Option("--render", help="Measure nothing: use the stored results.")] = False,
 ) -> None:
-    """Measure latchwork beside its peers. Lists are separated by commas."""
-    if quick and publish:
-        raise typer.BadParameter("the figures of a smoke run are not for publishing")
-    named = _names(",".join(cases or []), [*CASES, *GROUPS])
-    chosen = list(dict.fromkeys(case for name in named for case in GROUPS.get(name, [name]))) or list(CASES)
-    settings = _names(on, SETTINGS) or list(SETTINGS)[: 1 if named else None]
-    results = Results(CACHE / ("quick.json" if quick else "results.json"))
-    failures = 0
-    if not render:
-        failures = _run(results, settings, chosen, _names(peers, [*PEERS, REFERENCE]), 1 if quick else rounds, quick)
-    results.path.parent.mkdir(parents=True, exist_ok=True)
-    results.path.with_suffix(".md").write_text(report.render(results, list(CASES)) + "\n")
-    results.path.with_suffix(".svg").write_text(chart.render(results))
-    console, text = Console(), report.render(results, chosen)
+    """Measure latchwork beside its peers: by default, the comparisons. Lists are separated by commas."""
+    if sys.version_info[:2] != PYTHON:
+        raise typer.BadParameter(f"every side runs on Python {PYTHON[0]}.{PYTHON[1]}, which `make bench` sets up")
+    named = _names(",".join(cases or []), [*CASES, *GROUPS]) or ["compare"]
+    chosen = list(dict.fromkeys(case for name in named for case in GROUPS.get(name, [name])))
+    settings = _names(on, SETTINGS) or (list(SETTINGS) if "compare" in named else [LOOPBACK])
+    results = Results(CACHE / ("smoke.json" if quick else "rounds.json"))
+    asked = _names(peers, [*PEERS, CLOSE])
+    succeeded = render or _run(results, settings, chosen, asked, 1 if quick else rounds, quick)
+    console, text = Console(), report.render(results, settings, chosen)
     console.print(Markdown(text)) if console.is_terminal else print(text)
-    if publish:
-        _publish(results)
-    raise typer.Exit(1 if failures else 0)
+    raise typer.Exit(0 if succeeded else 1)
 
 
 def _names(text: str, known: Iterable[str]) -> list[str]:
@@ -67,44 +52,38 @@ def _names(text: str, known: Iterable[str]) -> list[str]:
     return names
 
 
-def _run(results: Results, settings: list[str], cases: list[str], peers: list[str], rounds: int, quick: bool) -> int:
-    if not (steps := plan(results, settings, cases, peers, rounds)):
-        raise typer.BadParameter("none of these peers takes part in these cases and settings")
-    for peer in dict.fromkeys(step.peer for step in steps):
-        PEERS[peer].python()
-    run, start, failures = uuid.uuid4().hex[:8], time.monotonic(), 0
-    for setting in settings:
-        steps = plan(results, [setting], cases, peers, rounds)  # only now is the best peer on loopback known
+def _sides(setting: str, case: str, asked: list[str]) -> list[str]:
+    if not asked:
+        return CASES[case].sides(setting)
+    wanted = {US, *asked, *(CASES[case].close if CLOSE in asked else ())}
+    return [peer for peer in CASES[case].sides(LOOPBACK) if peer in wanted]
+
+
+def _run(
+    results: Results, settings: list[str], cases: list[str], asked: list[str], rounds: int | None, quick: bool
+) -> bool:
+    plan = {
+        setting: {case: _sides(setting, case, asked) for case in cases if setting in CASES[case].settings}
+        for setting in settings
+    }
+    if not any(plan.values()):
+        raise typer.BadParameter("none of these cases is measured in these settings")
+    for peer in {peer for planned in plan.values() for sides in planned.values() for peer in sides}:
+        PEERS[peer].python()  # first, so that an installation that fails wastes no measuring
+    succeeded = True
+    for setting, planned in plan.items():
         with open_stage(setting) as stage:
             about = machine.describe(stage)
-            for done, step in enumerate(steps, 1):
-                place = f"{time.monotonic() - start:4.0f} s  {setting} {done}/{len(steps)}"
-                typer.echo(f"{place:<25} {step.case:<12}{step.peer:<25}", nl=False, err=True)
-                try:
-                    sample = measure(stage, step, quick)
-                    line = ", ".join(_figure(name, value) for name, value in sample.items())
-                except MeasurementFailed as error:
-                    sample, line, failures = None, f"FAILED\n{error}", failures + 1
-                typer.echo(line, err=True)
-                results.runs[run] = about
-                results.add(run, *step, sample)
-    return failures
-
-
-def _figure(name: str, value: float) -> str:
-    return f"{METRICS[name].label} {report.number(value)}{METRICS[name].unit}"
-
-
-def _publish(results: Results) -> None:
-    if not results.entries:
-        raise typer.BadParameter("there are no stored results to publish")
-    picture = PAGE.with_suffix(".svg")
-    text = report.render(results, list(CASES), chart=picture.name)
-    page, found = BLOCK.subn(lambda _: f"\n\n{text}\n\n", PAGE.read_text())
-    if not found:
-        raise typer.BadParameter(f"{PAGE} has no results block")
-    picture.write_text(chart.render(results))
-    PAGE.write_text(page)
+            for name, sides in planned.items():
+                typer.echo(f"{setting:<10}{name:<20}", nl=False, err=True)
+                case, start = CASES[name], time.monotonic()
+                measured = Measured(measure(stage, case, sides, rounds or case.rounds_in(setting), quick), about)
+                results.put(setting, name, measured)
+                typer.echo(f"{time.monotonic() - start:4.0f} s", err=True)
+                for peer, error in measured.failures.items():
+                    typer.echo(f"{peer} FAILED:\n{error}", err=True)
+                    succeeded = False
+    return succeeded
 
 
 app(prog_name="python -m benchmarks")

@@ -7,7 +7,7 @@ import subprocess
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from .peers import RIVALS, ROOT
+from .peers import LIBRARIES, ROOT
 from .stage import Stage
 
 
@@ -21,7 +21,7 @@ def describe(stage: Stage) -> dict[str, str]:
         "Server": stage.version(),
         "Python": f"{platform.python_implementation()} {platform.python_version()}",
         "latchwork": f"{version('latchwork')} at commit {commit}, with {libraries}",
-        "Peers": ", ".join(f"{name} {peer.version()}" for name, peer in RIVALS.items()),
+        "Peers": ", ".join(f"{peer.title} {peer.version()}" for peer in LIBRARIES.values()),
     }
 
 

@@ -1,6 +1,7 @@
 """What the server says about the work that it did."""
 
 import time
+from collections import Counter
 
 import redis
 
@@ -10,21 +11,32 @@ SCRIPTS = {"eval", "evalsha", "eval_ro", "evalsha_ro"}
 class Meter:
     def __init__(self, url, direct):
         self.redis = redis.Redis.from_url(url, protocol=2)
-        # commandstats counts a command inside a script twice, as itself and in the script's time. So only the scripts
-        # are added up, and the commands that never run inside one.
-        self.counted = [f"cmdstat_{name}" for name in SCRIPTS | direct]
+        self._outermost = SCRIPTS | direct
 
     def start(self):
         """Returns a function of the number of operations done since, which gives the server's time for each."""
-        before = self._times()
-        return lambda operations: {name: (now - before[name]) / operations for name, now in self._times().items()}
+        commands_before, cpu_before = self._microseconds()
 
-    def _times(self):
+        def cost(operations):
+            commands, cpu = self._microseconds()
+            commands.subtract(commands_before)
+            return {"server_us": self._work(commands) / operations, "server_cpu_us": (cpu - cpu_before) / operations}
+
+        return cost
+
+    def _microseconds(self):
         info = self.redis.info("commandstats", "cpu")
-        return {
-            "server_us": sum(info[name]["usec"] for name in self.counted if name in info),
-            "server_cpu_us": (info["used_cpu_sys"] + info["used_cpu_user"]) * 1e6,
-        }
+        commands = {name.removeprefix("cmdstat_"): info[name]["usec"] for name in info if name.startswith("cmdstat_")}
+        return Counter(commands), (info["used_cpu_sys"] + info["used_cpu_user"]) * 1e6
+
+    def _work(self, commands):
+        """The server counts a command in a script or transaction twice: as itself, and in the time of the whole.
+
+        Neither of these sums counts anything twice, so the larger is nearer the truth.
+        """
+        outermost = sum(commands[name] for name in self._outermost)
+        innermost = sum(spent for name, spent in commands.items() if name not in {*SCRIPTS, "exec", "info"})
+        return max(outermost, innermost)
 
     def memory(self):
         """Bytes in use, apart from the buffers of connections."""
@@ -46,9 +58,7 @@ class Meter:
 
     def slowest_script_ms(self):
         """Since the last call. It empties the log, which would otherwise count as memory in use."""
-        slowest = max((entry["duration"] for entry in self._slow_scripts()), default=0)
+        log = self.redis.slowlog_get(-1)
+        slowest = max((entry["duration"] for entry in log if entry["command"].lower().startswith(b"eval")), default=0)
         self.redis.slowlog_reset()
         return slowest / 1000
-
-    def _slow_scripts(self):
-        return (entry for entry in self.redis.slowlog_get(-1) if entry["command"].lower().startswith(b"eval"))

@@ -9,56 +9,68 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache" / "benchmarks"
 REQUIREMENTS = ROOT / "benchmarks" / "requirements"
-US, FLOOR, RELEASE = "latchwork", "floor", "0.1.0"
+PYTHON = (3, 12)  # for every side; BlitzQ and ArdiQ run on nothing older
+US, FLOOR, RELEASE, ORDINARY_DRAIN = "latchwork", "floor", "0.1.0", "ordinary-drain"
 
 
 @dataclass(frozen=True)
 class Peer:
+    title: str
     adapter: str
     environment: str | None = None  # a file in requirements/; without one, the project's own
     package: str | None = None
     tuned: bool = False
+    workload: str | None = None  # in place of the case's
 
     def python(self) -> Path:
         """Builds the environment when it is missing or its pins have changed."""
         if self.environment is None:
             return Path(sys.executable)
-        home, pins = CACHE / "environments" / self.environment, REQUIREMENTS / f"{self.environment}.txt"
+        home = CACHE / "environments" / self.environment
         python, installed = home / "bin" / "python", home / "installed.txt"
-        wanted = f"# {sys.version}\n{pins.read_text()}"
+        wanted = f"# {sys.version}\n{self._pins.read_text()}"
         if not installed.exists() or installed.read_text() != wanted:
             print(f"Installing the environment for {self.environment}", file=sys.stderr)
             venv.create(home, clear=True, symlinks=True, with_pip=True)
-            subprocess.run(
-                [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-r", pins], check=True
-            )
+            install = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-r", self._pins]
+            subprocess.run(install, check=True)
             installed.write_text(wanted)
         return python
 
     def version(self) -> str:
-        pins = dict(line.split("==") for line in (REQUIREMENTS / f"{self.environment}.txt").read_text().split())
-        return pins[self.package]
+        return dict(line.split("==") for line in self._pins.read_text().split())[self.package]
+
+    @property
+    def _pins(self) -> Path:
+        return REQUIREMENTS / f"{self.environment}.txt"
 
 
+LIBRARIES = {
+    "redis-py": Peer("redis-py", "redis_py", "locks", "redis"),
+    "python-redis-lock": Peer("python-redis-lock", "python_redis_lock", "locks", "python-redis-lock"),
+    "pottery": Peer("pottery", "pottery", "locks", "pottery"),
+    "limits": Peer("limits", "limits", "limits", "limits"),
+    "blitzq": Peer("BlitzQ", "blitzq", "blitzq", "blitzq"),
+    "ardiq": Peer("ArdiQ", "ardiq", "ardiq", "ardiq"),
+    "bullmq": Peer("BullMQ", "bullmq", "bullmq", "bullmq"),
+    "docket": Peer("docket", "docket", "docket", "pydocket"),
+    "arq": Peer("arq", "arq", "arq", "arq"),
+    "saq": Peer("SAQ", "saq", "saq", "saq"),
+    "celery": Peer("Celery", "celery", "celery", "celery"),
+    "redbeat": Peer("redbeat", "redbeat", "celery", "celery-redbeat"),
+    "dramatiq": Peer("Dramatiq", "dramatiq", "dramatiq", "dramatiq"),
+}
 RIVALS = {
-    "redis-py": Peer("redis_py", "locks", "redis"),
-    "python-redis-lock": Peer("python_redis_lock", "locks", "python-redis-lock"),
-    "pottery": Peer("pottery", "locks", "pottery"),
-    "limits": Peer("limits", "limits", "limits"),
-    "bullmq": Peer("bullmq", "bullmq", "bullmq"),
-    "docket": Peer("docket", "docket", "pydocket"),
-    "arq": Peer("arq", "arq", "arq"),
-    "saq": Peer("saq", "saq", "saq"),
-    "celery": Peer("celery", "celery", "celery"),
-    "redbeat": Peer("redbeat", "redbeat", "celery-redbeat"),
-    "dramatiq": Peer("dramatiq", "dramatiq", "dramatiq"),
+    **LIBRARIES,
+    **{f"{name}-tuned": replace(peer, title=f"{peer.title}, tuned", tuned=True) for name, peer in LIBRARIES.items()},
+    # In latchwork's environment, as what redis-py imports depends on what is installed.
+    "redis-alone": Peer("redis-py alone", "redis_py"),
+    "process-pool": Peer("A bare process pool", "process_pool"),
 }
 PEERS = {
-    US: Peer("latchwork"),
-    FLOOR: Peer("floor"),
-    RELEASE: Peer("release"),
-    "redis-alone": Peer("redis_py"),  # in latchwork's environment: what it imports depends on what is installed
-    "process-pool": Peer("process_pool"),
+    US: Peer("latchwork", "latchwork"),
+    RELEASE: Peer("latchwork 0.1.0", "release"),
+    ORDINARY_DRAIN: Peer("latchwork's ordinary drain", "latchwork", workload="messages:drain"),
+    FLOOR: Peer("A bare socket", "floor"),
     **RIVALS,
-    **{f"{name}-tuned": replace(peer, tuned=True) for name, peer in RIVALS.items()},
 }

@@ -1,81 +1,71 @@
-"""Plans the rounds, and runs each measurement in a process of its own on an emptied server."""
+"""Measures one case in rounds, in which the sides take turns on an emptied server."""
 
 import json
-import os
-import signal
 import subprocess
 import tempfile
-from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import ExitStack
 
-from .cases import CASES, REPLICA
-from .peers import FLOOR, PEERS, ROOT, US
-from .results import Results
+from .cases import Case
+from .peers import PEERS, ROOT, Peer
+from .results import Round, Sample
 from .stage import Stage
-from .targets import reference_peers
 
-REFERENCE = "reference"
-TIMEOUT = 240
+FIELD_EVERY = 4  # rounds
 
 
-class Step(NamedTuple):
-    setting: str
-    case: str
-    peer: str
+def measure(stage: Stage, case: Case, peers: list[str], rounds: int, quick: bool) -> list[Round]:
+    """The close sides run back to back in every round, each time starting with another, so drift hits all alike."""
+    field = [peer for peer in peers if peer in case.field]
+    close = [peer for peer in peers if peer not in field]
+    with ExitStack() as stack:
+        sides = {peer: stack.enter_context(Side(stage, case, PEERS[peer], quick)) for peer in peers}
+        for side in sides.values():
+            side.wait_until_ready()
+        done = []
+        for turn in range(rounds):
+            first = turn % len(close)
+            order = close[first:] + close[:first] + (field if turn % FIELD_EVERY == 0 else [])
+            done.append({peer: sides[peer].measure() for peer in order})
+        return done
 
 
-class MeasurementFailed(Exception):
-    pass
+class Side:
+    """A `child` process, in its peer's environment."""
 
-
-def plan(results: Results, settings: list[str], cases: list[str], peers: list[str], rounds: int) -> list[Step]:
-    """Every round visits every peer of a case, each time starting with another, so that drift hits all alike."""
-    steps = []
-    for setting in settings:
-        for case in (case for case in cases if setting in CASES[case].settings):
-            chosen = _choose(results, setting, case, peers)
-            for turn in range(1 if CASES[case].once else rounds):
-                steps += [Step(setting, case, chosen[(turn + n) % len(chosen)]) for n in range(len(chosen))]
-    return steps
-
-
-def _choose(results: Results, setting: str, case: str, asked: list[str]) -> list[str]:
-    # No peer waits for a replica, so there one of them shows as much as all.
-    wanted = set(asked or ([REFERENCE, FLOOR] if setting == REPLICA else PEERS))
-    if REFERENCE in wanted:
-        wanted |= {US, *reference_peers(results, case)}
-    return [peer for peer in CASES[case].peers if peer in wanted]
-
-
-def measure(stage: Stage, step: Step, quick: bool) -> dict[str, float]:
-    case, peer = CASES[step.case], PEERS[step.peer]
-    stage.empty()
-    with tempfile.TemporaryDirectory() as directory:
-        output, log = Path(directory, "figures.json"), Path(directory, "log")
+    def __init__(self, stage: Stage, case: Case, peer: Peer, quick: bool):
         request = {
-            "workload": case.workload,
+            "workload": peer.workload or case.workload,
             "adapter": peer.adapter,
             "tuned": peer.tuned,
             "url": stage.url,
             "direct_url": stage.server.url,
             "seconds": min(case.seconds / 4, 1) if quick else case.seconds,
             "quick": quick,
-            "output": str(output),
         }
-        _run([peer.python(), "-m", "benchmarks.child", json.dumps(request)], log)
-        if not output.exists():
-            raise MeasurementFailed(log.read_text()[-4000:] or f"no result and no output in {TIMEOUT} s")
-        return json.loads(output.read_text())
+        self._stage, self._command = stage, [peer.python(), "-m", "benchmarks.child", json.dumps(request)]
 
+    def __enter__(self) -> "Side":
+        self._log = tempfile.TemporaryFile("a+", errors="replace")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        # In a session of its own, so that after Ctrl-C it lives to end its workers.
+        self._child = subprocess.Popen(self._command, cwd=ROOT, bufsize=0, start_new_session=True, **pipes)
+        return self
 
-def _run(command: list, log: Path) -> None:
-    with log.open("w") as sink:
-        child = subprocess.Popen(command, cwd=ROOT, stdout=sink, stderr=sink, start_new_session=True)
-    try:
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(TIMEOUT)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)  # its workers too
-        child.wait()
+    def __exit__(self, *error: object) -> None:
+        self._child.communicate()
+        self._log.close()
+
+    def wait_until_ready(self) -> None:
+        if not self._child.stdout.readline():
+            self._child.wait()
+
+    def measure(self) -> Sample:
+        reply = "the side's process has ended"
+        if self._child.poll() is None:
+            self._stage.empty()
+            self._child.stdin.write(b"\n")
+            reply = json.loads(self._child.stdout.readline() or "null") or reply
+        if isinstance(reply, str):
+            self._log.seek(0)
+            return f"{self._log.read()[-2000:]}{reply}"
+        return reply

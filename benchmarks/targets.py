@@ -1,12 +1,12 @@
-"""What latchwork must reach on loopback, against the peers' defaults."""
+"""What latchwork must reach on loopback."""
 
 from dataclasses import dataclass
 
-from .cases import CASES, LOOPBACK, METRICS
-from .peers import PEERS, RELEASE, RIVALS, US
-from .results import Figure, Results
+from .cases import METRICS
+from .peers import ORDINARY_DRAIN, RELEASE, RIVALS
 
-BEST = "best"
+BEST = tuple(RIVALS)
+CELERY = ("celery", "celery-tuned")
 FLAT = 1.5  # "does not grow", when the load is 10 to 50 times as large: room for noise and cache misses
 
 
@@ -16,38 +16,35 @@ class Target:
     metric: str
     must: float
     aim: float | None = None
-    against: str | None = None  # a peer, BEST, or another of latchwork's cases; without one the bounds are absolute
+    against: tuple[str, ...] = ()  # the bounds are ratios to the best of these peers; without any they are absolute
 
-    def reference(self, results: Results, setting: str = LOOPBACK) -> Figure | None:
-        if self.against in CASES:
-            return results.figure(setting, self.against, US, self.metric)
-        peers = RIVALS if self.against == BEST else [self.against]
-        return results.best(setting, self.case, peers, self.metric)
-
-    def reached(self, value: float, bound: float) -> bool:
-        return value >= bound if METRICS[self.metric].more_is_better else value <= bound
+    def verdict(self, value: float) -> str:
+        reaches = METRICS[self.metric].reaches
+        if self.aim is not None and reaches(value, self.aim):
+            return "met, aim too"
+        return "met" if reaches(value, self.must) else "**MISSED**"
 
 
 TARGETS = [
-    Target("lock", "rate", 1.2, 1.7, "redis-py"),
-    Target("lock-async", "rate", 3, 6, "redis-py"),
-    Target("contended", "rate", 0.95, 1.05, "python-redis-lock"),
-    Target("contended", "p99_wait_ms", 1 / 2, against="python-redis-lock"),
-    Target("contended", "worst_wait_ms", 1 / 20, against="redis-py"),
+    Target("lock", "rate", 1.5, 1.9, ("redis-py",)),
+    Target("lock-async", "rate", 5, 8, ("redis-py",)),
+    Target("contended", "rate", 0.95, 1.05, ("python-redis-lock",)),
+    Target("contended", "p99_wait_ms", 1 / 2, against=("python-redis-lock",)),
+    Target("contended", "worst_wait_ms", 1 / 20, against=("redis-py",)),
     Target("contended", "fairness", 0.99),
-    Target("lock-all", "rate", 1, against="redis-py"),
-    *(Target(case, "rate", 1, against="limits") for case in ("limiter", "limiter-async")),
-    Target("send", "rate", 1.2, 2, BEST),
-    Target("send-many", "rate", 4, 8, "send"),
-    Target("drain", "rate", 10, 25, BEST),
-    Target("drain-plain", "rate", 0.6, 1, "drain"),
-    Target("lateness", "p50_late_ms", 1 / 5, 1 / 10, BEST),
-    Target("lateness", "p99_late_ms", 1 / 3, 1 / 10, BEST),
-    Target("memory", "bytes", 0.5, 0.35, "bullmq"),
+    Target("lock-all", "rate", 1, against=("redis-py",)),
+    *(Target(case, "rate", 1, against=("limits",)) for case in ("limiter", "limiter-async")),
+    *(Target(case, "rate", 1.1, 1.5, BEST) for case in ("send", "send-delayed")),
+    *(Target(case, "server_us", 0.8, 0.5, (RELEASE,)) for case in ("send", "send-delayed")),
+    *(Target(case, "rate", 1.25, 1.7, BEST) for case in ("send-many", "send-many-delayed")),
+    Target("drain", "rate", 2.2, 4, BEST),
+    Target("drain-plain", "rate", 0.6, 1, (ORDINARY_DRAIN,)),
+    *(Target("lateness", metric, 1.2, 0.5, CELERY) for metric in ("p50_late_ms", "p99_late_ms")),
+    Target("memory", "bytes", 0.5, 0.35, ("bullmq",)),
     Target("children", "rate", 2, against=BEST),
-    Target("children-cpu", "rate", 0.9, against="process-pool"),
+    Target("children-cpu", "rate", 0.9, against=("process-pool",)),
     Target("overrun", "overrun_ms", 500),
-    Target("import", "import_ms", 1.3, against="redis-alone"),
+    Target("import", "import_ms", 1.3, against=("redis-alone",)),
     Target("import", "heavy_modules", 0),
     Target("held", "lost", 0),
     Target("held", "cpu_percent", 10),
@@ -60,9 +57,9 @@ TARGETS = [
     *(Target("backlog", f"{call}_growth", FLAT) for call in ("send", "cancel", "stats", "page", "cancel_all")),
     Target("backlog", "slowest_script_ms", 10),
     Target("backlog", "idle_commands", 1.2),
-    Target("drain-ordered", "rate", 0.4, against="drain"),
-    Target("drain-ordered", "rate", 5, against="docket"),
-    Target("drain-retained", "rate", 0.6, against="drain"),
+    Target("drain-ordered", "rate", 0.4, against=(ORDINARY_DRAIN,)),
+    Target("drain-ordered", "rate", 5, against=("docket",)),
+    Target("drain-retained", "rate", 0.6, against=(ORDINARY_DRAIN,)),
     Target("long-line", "lateness_growth", 2),
     Target("many-lines", "claim_growth", FLAT),
     Target("many-lines", "slowest_script_ms", 10),
@@ -72,8 +69,8 @@ TARGETS = [
     Target("cron-alone", "p99_late_ms", 20),
     Target("cron-idle", "extra_threads", 0),
     Target("cron-idle", "extra_commands", 1),
-    *(Target(case, "rate", 0.9, against=RELEASE) for case in ("send", "drain")),
-    Target("memory", "bytes", 1.1, against=RELEASE),
+    *(Target(case, "rate", 0.9, against=(RELEASE,)) for case in ("send", "send-delayed", "drain")),
+    Target("memory", "bytes", 1.1, against=(RELEASE,)),
     Target("schedules", "bytes", 600),
     *(Target("schedules", f"{call}_growth", FLAT) for call in ("save", "remove", "list")),
     Target("schedules", "worker_growth_kb", 1000),  # "none", within the noise of a process's size
@@ -87,17 +84,5 @@ TARGETS = [
     Target("fleet-ticks", "tick_server_ms", 500),
     Target("fleet-ticks", "missed", 0),
     Target("fleet-messages", "scripts", 10),
-    Target("fleet-messages", "p50_late_ms", 1, against=RELEASE),
+    Target("fleet-messages", "p50_late_ms", 1, against=(RELEASE,)),
 ]
-
-
-def reference_peers(results: Results, case: str) -> set[str]:
-    """The peers that a case's targets name. Until the best is known, that may be any."""
-    peers = set()
-    for target in TARGETS:
-        if target.case == case and target.against == BEST:
-            best = target.reference(results)
-            peers |= {best.peer} if best else set(RIVALS)
-        elif target.case == case and target.against in PEERS:
-            peers.add(target.against)
-    return peers

@@ -1,6 +1,7 @@
 """Celery, which has no async calls or handlers, with its default of one process per core.
 
 Tuned: the solo pool, the large prefetch that its guide advises for short tasks, and no rate limits or gossip.
+It then also acknowledges after the run, without which it loses the task of a worker that dies.
 """
 
 from contextlib import asynccontextmanager
@@ -37,6 +38,7 @@ def serve(url, tuned, handle):
     options = []
     if tuned:
         app.conf.update(worker_prefetch_multiplier=128, worker_disable_rate_limits=True, task_ignore_result=True)
+        app.conf.task_acks_late = True
         options = ["--pool=solo", "--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", *options])
 

@@ -40,7 +40,7 @@ async def sender(url, tuned):
 
         def send_many(bodies, due):
             at = instant(due)
-            return queue.send_many(latchwork.Outgoing(body, at=at) for body in bodies)
+            return queue.send_many((latchwork.Outgoing(body, at=at) for body in bodies) if at else bodies)
 
         yield Sender(lambda body, due: queue.send(body, at=instant(due)), send_many)
 

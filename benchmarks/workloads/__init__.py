@@ -1,6 +1,7 @@
 """The measurements. Each is a function from a `Trial` to named figures, and is the same for every library."""
 
 import asyncio
+import gc
 import inspect
 import math
 import multiprocessing
@@ -11,21 +12,43 @@ from types import ModuleType
 from ..meter import Meter
 
 FORK = multiprocessing.get_context("fork")
-WARM_UP = 0.2  # of the timed window
+WARM_UP = 0.3  # of the timed window
+TASKS = 100
 
 
 @dataclass(frozen=True)
 class Trial:
     library: ModuleType
+    meter: Meter
     tuned: bool
     url: str
     direct_url: str  # past the relay, for what is not timed
-    meter: Meter
     seconds: float
     quick: bool
 
     def size(self, full):
         return full // 50 if self.quick else full
+
+
+class Log:
+    """Numbers that the worker's threads and processes append, and the measuring process reads."""
+
+    def __init__(self, capacity):
+        self._values, self._count, self._lock = FORK.RawArray("d", capacity), FORK.RawValue("q"), FORK.Lock()
+
+    def append(self, value):
+        self._lock.acquire()  # a `with` on this kind of lock costs more than the rest together
+        try:
+            self._values[self._count.value] = value
+            self._count.value += 1
+        finally:
+            self._lock.release()
+
+    def __len__(self):
+        return self._count.value
+
+    def __getitem__(self, index):
+        return self._values[index]
 
 
 def body(due=0.0):
@@ -39,19 +62,35 @@ def percentile(values, share):
 
 async def throughput(trial, repeat):
     """`await repeat(deadline)` works until then, and returns how many operations it did."""
-    await repeat(time.perf_counter() + trial.seconds * WARM_UP)
+    for _ in range(2):  # connecting may take up all of the first
+        await repeat(time.perf_counter() + trial.seconds * WARM_UP / 2)
     cost = trial.meter.start()
     start = time.perf_counter()
     done = await repeat(start + trial.seconds)
     return {"rate": done / (time.perf_counter() - start), **cost(done)}
 
 
+async def throughput_of_tasks(trial, task):
+    """The same for many tasks at once, each of which runs `await task(number, deadline)`."""
+
+    async def repeat(deadline):
+        return sum(await asyncio.gather(*(task(number, deadline) for number in range(TASKS))))
+
+    return await throughput(trial, repeat)
+
+
+def complete(function, *args):
+    """Calls a plain or async function, with no event loop running."""
+    result = function(*args)
+    return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+
 def fork(function, *args):
-    """Runs a plain or async function in a new process. Call it with no event loop running."""
+    """Completes the function in a new process."""
 
     def run():
-        if inspect.iscoroutine(result := function(*args)):
-            asyncio.run(result)
+        gc.collect()  # which makes the process copy its pages now, and not while it is timed
+        complete(function, *args)
 
     process = FORK.Process(target=run)
     process.start()

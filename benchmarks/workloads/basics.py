@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+from ..adapters.floor import Pinger
 from ..peers import CACHE
 
 IMPORT = """
@@ -17,7 +18,8 @@ HEAVY = {"latchwork._cli", "latchwork.web", "typer", "click", "rich", "starlette
 
 
 def round_trip(trial):
-    pinger, times = trial.library.Pinger(trial.url), []
+    """A PING on a bare socket, which shows what the setting's network costs."""
+    pinger, times = Pinger(trial.url), []
     end = time.perf_counter() + trial.seconds
     while (start := time.perf_counter()) < end:
         pinger.ping()

@@ -1,43 +1,44 @@
 """Locks, free and contended."""
 
-import asyncio
 import itertools
 import time
 
-from . import FORK, fork, percentile, throughput
+from . import FORK, fork, percentile, throughput, throughput_of_tasks
 
-TASKS = 100
 PROCESSES = 8
 HOLD = 0.001
 
 
-async def free(trial):
-    lock = trial.library.locks(trial.url, trial.tuned)
+def free(trial):
+    return _take_and_release(trial, trial.library.locks(trial.url, trial.tuned), "bench")
 
+
+def several(trial):
+    return _take_and_release(trial, trial.library.lock_all(trial.url, trial.tuned), [f"bench:{n}" for n in range(10)])
+
+
+def _take_and_release(trial, lock, name):
     async def repeat(deadline):
         done = 0
         while time.perf_counter() < deadline:
-            with lock("bench"):
+            with lock(name):
                 done += 1
         return done
 
-    return await throughput(trial, repeat)
+    return throughput(trial, repeat)
 
 
 async def free_async(trial):
     lock = trial.library.async_locks(trial.url, trial.tuned)
 
-    async def task(name, deadline):
-        done = 0
+    async def task(number, deadline):
+        name, done = f"bench:{number}", 0
         while time.perf_counter() < deadline:
             async with lock(name):
                 done += 1
         return done
 
-    async def repeat(deadline):
-        return sum(await asyncio.gather(*(task(f"bench:{n}", deadline) for n in range(TASKS))))
-
-    return await throughput(trial, repeat)
+    return await throughput_of_tasks(trial, task)
 
 
 def contended(trial):

@@ -3,9 +3,10 @@
 import asyncio
 import random
 import time
+from functools import partial
 
 from ..adapters import CONCURRENCY
-from . import FORK, body, fork, percentile, throughput, wait_until
+from . import Log, body, fork, percentile, throughput, wait_until
 
 LATER = 3600
 BATCH = 1000
@@ -14,38 +15,19 @@ STREAM_DELAY = 0.3
 PENDING = 6000
 
 
-class Log:
-    """Numbers that the worker's threads and processes append, and the measuring process reads."""
-
-    def __init__(self, capacity):
-        self._values, self._count, self._lock = FORK.RawArray("d", capacity), FORK.RawValue("q"), FORK.Lock()
-
-    def append(self, value):
-        self._lock.acquire()  # a `with` on this kind of lock costs more than the rest together
-        try:
-            self._values[self._count.value] = value
-            self._count.value += 1
-        finally:
-            self._lock.release()
-
-    def __len__(self):
-        return self._count.value
-
-    def __getitem__(self, index):
-        return self._values[index]
-
-
-async def send(trial):
+async def send(trial, *, bulk=False, delayed=False):
     async with trial.library.sender(trial.url, trial.tuned) as sender:
-        return await throughput(trial, _sending(sender.send, body(), 1))
+        return await throughput(trial, _sending(sender, bulk=bulk, delayed=delayed))
 
 
-async def send_many(trial):
-    async with trial.library.sender(trial.url, trial.tuned) as sender:
-        return await throughput(trial, _sending(sender.send_many, [body()] * BATCH, BATCH))
+send_delayed = partial(send, delayed=True)
+send_many = partial(send, bulk=True)
+send_many_delayed = partial(send, bulk=True, delayed=True)
 
 
-def _sending(call, payload, size, *, delayed=True):
+def _sending(sender, *, bulk, delayed):
+    call, payload, size = (sender.send_many, [body()] * BATCH, BATCH) if bulk else (sender.send, body(), 1)
+
     async def repeat(deadline):
         done = 0
         while time.perf_counter() < deadline:
@@ -66,7 +48,13 @@ def drain_plain(trial):
 
 def drain_with(trial, serve, fill=None):
     warm_up = 2 * CONCURRENCY  # by then the worker has started, with its connections and threads
-    backlog = asyncio.run((fill or _fill)(trial, at_least=4 * warm_up))
+    sent = Log(1)
+
+    async def prepare():
+        sent.append(await (fill or _fill)(trial, at_least=4 * warm_up))
+
+    fork(prepare).join()  # apart, as a worker could not be forked from a process in which ArdiQ has started its threads
+    backlog = int(sent[0])
     handled = Log(2 * backlog)
     fork(serve, trial.url, trial.tuned, lambda body: handled.append(time.time()))
     wait_until(lambda: len(handled) > warm_up, "the worker to start")
@@ -80,8 +68,7 @@ def drain_with(trial, serve, fill=None):
 async def _fill(trial, at_least):
     """Sized by time: a library that sends faster gets a larger backlog."""
     async with trial.library.sender(trial.direct_url, trial.tuned) as sender:
-        way = (sender.send_many, [body()] * BATCH, BATCH) if sender.send_many else (sender.send, body(), 1)
-        repeat = _sending(*way, delayed=False)
+        repeat = _sending(sender, bulk=bool(sender.send_many), delayed=False)
         sent = await repeat(time.perf_counter() + trial.seconds * 0.6)
         while sent < at_least:
             sent += await repeat(time.perf_counter() + 0.05)

@@ -11,8 +11,7 @@ import latchwork
 from latchwork.sqlalchemy import Outbox
 from tests.support.postgres import Postgres
 
-from . import body, fork, percentile, wait_until
-from .messages import Log
+from . import Log, body, fork, percentile, wait_until
 
 SENDS, PACE, ROWS, WORKERS = 300, 0.01, 20_000, 20
 
@@ -43,7 +42,7 @@ def latency(trial):
                 queue.send(body())
             time.sleep(PACE)
             wait_until(lambda n=n: len(starts) > n, "a message")
-            millis[n % 2].append((starts[n : n + 1][0] - began) * 1000)
+            millis[n % 2].append((starts[n] - began) * 1000)
     direct, relayed = (times[5:] for times in millis)  # the first load the scripts
     p99 = percentile(relayed, 0.99)
     return {"p50_late_ms": percentile(relayed, 0.5), "p99_late_ms": p99, "to_direct": p99 / percentile(direct, 0.99)}

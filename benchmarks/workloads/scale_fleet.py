@@ -7,8 +7,7 @@ from contextlib import AsyncExitStack
 
 import latchwork
 
-from . import FORK, fork, percentile, wait_until
-from .messages import Log
+from . import FORK, Log, fork, percentile, wait_until
 
 PROCESSES, WORKERS, JOBS, MESSAGES = 4, 300, 100, 60
 PERIOD, PACE = 5, 0.05

@@ -6,8 +6,8 @@ import time
 import latchwork
 
 from ..adapters import CONCURRENCY
-from . import body, fork, percentile, wait_until
-from .messages import STREAM_DELAY, STREAM_RATE, Log
+from . import Log, body, fork, percentile, wait_until
+from .messages import STREAM_DELAY, STREAM_RATE
 
 SAMPLE = 10_000
 

@@ -6,7 +6,7 @@ import time
 
 import latchwork
 
-from .locks import TASKS
+from . import TASKS
 
 
 def held(trial):
