@@ -2,6 +2,8 @@ site_name: latchwork
 theme:
   name: material
   font: false
+validation:
+  anchors: warn
 markdown_extensions:
   - pymdownx.superfences
 plugins:

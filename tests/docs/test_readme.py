@@ -32,3 +32,16 @@ def test_links_between_files_lead_somewhere():
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_links_to_headings_lead_somewhere():
+    """`mkdocs build --strict` checks those within the manual. These are the ones into it."""
+    links = [
+        link
+        for page in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")
+        for link in re.findall(r"\]\((docs/[\w.]+)#([\w-]+)\)", (docs.ROOT / page).read_text("utf-8"))
+    ]
+    assert links
+    for page, anchor in links:
+        headings = re.findall(r"^#+ (.*)", (docs.ROOT / page).read_text("utf-8"), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], page
