@@ -14,24 +14,19 @@ from latchwork._core.times import instant_micros
 from latchwork._messages import store
 from latchwork._messages.core import QueueCore, selection
 from latchwork._messages.declaring import BaseQueue
-from latchwork._messages.listing import KeyListing
+from latchwork._messages.listing import KeyListing, Listed, Lister
 from latchwork._messages.record import decode_record
-from latchwork._messages.types import Cancelled, KeyStatus, Message, State
+from latchwork._messages.types import Cancelled, KeyStatus, State
 from latchwork._redis.session import Session
+
+__all__ = ["END", "START", "Inspector", "Listed", "Selection", "is_position", "position_at"]
 
 _STATES = {letter: state for state, letter in store.STATES.items()}
 _TIME_SIZE = 7
-_PAGE = 100
 _MOST_BYTES = 16 * 1024 * 1024
 
 START, END = b"", b"\x1f" + b"\xff" * (2 * _TIME_SIZE - 1)
 """The positions before and after every message."""
-
-
-class Listed(NamedTuple):
-    message: Message[Any]
-    born: int
-    position: bytes = START
 
 
 class Selection(NamedTuple):
@@ -67,17 +62,13 @@ class Inspector:
     async def page(self, which: Selection, start: bytes, limit: int, *, back: bool = False) -> list[Listed]:
         """The messages after a position, or before it, nearest first. It stops short after 16 MiB."""
         found, size = list[Listed](), 0
-        chosen = store.STATES[which.state], *selection(which.tag, which.key)
+        lister = Lister(self._queue, *which)
         while len(found) < limit and size < _MOST_BYTES:
-            count = b"%d" % min(_PAGE, limit - len(found))
-            _, page = await self._read(store.PAGE, *chosen, start, count, b"back" if back else b"")
-            if not page:
+            page = await lister.read(self._session, self._runtime, start, limit - len(found), back=back)
+            if page.end is None:
                 break
-            for start, id, packed, run in page:
-                size += len(packed)
-                listed = self._listed(id, which.state, packed, run)._replace(position=start)
-                if which.tag in (None, listed.message.tag):  # with a key, the script goes by that alone
-                    found.append(listed)
+            found += page.listed
+            start, size = page.end, size + page.size
         return found
 
     async def counts(self, tag: str | None = None, key: str | None = None) -> dict[State, int]:

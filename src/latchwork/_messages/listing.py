@@ -1,7 +1,7 @@
 """Listing a queue's messages or keys, a page at a time."""
 
 from collections import defaultdict
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from latchwork._core.checks import Id, choice
 from latchwork._core.runtime import Runtime
@@ -11,7 +11,7 @@ from latchwork._messages.record import decode_record
 from latchwork._messages.types import KeyStatus, Message, State
 from latchwork._redis.session import Session
 
-_PAGE = b"100"
+_PAGE = 100
 _SHELVES = 4093
 
 Item = TypeVar("Item")
@@ -22,6 +22,41 @@ class Pages(Protocol[Item]):
         """Empty at the end."""
 
 
+class Listed(NamedTuple):
+    message: Message[Any]
+    born: int
+    position: bytes = b""
+
+
+class Page(NamedTuple):
+    listed: list[Listed]
+    end: bytes | None
+    """The position from which to go on, or None if nothing was left."""
+    size: int
+    """Of the records that were read."""
+    stamp: int
+    """No message of the queue was born later."""
+
+
+class Lister:
+    """Reads pages of the messages in one state, and with a tag or a key if those are given."""
+
+    def __init__(self, queue: QueueCore, state: str, tag: str | None, key: Id | None) -> None:
+        self._queue = queue
+        self._state: State = choice(state, "state", tuple(store.STATES))
+        self._tag, self._key = selection(tag, key)
+
+    async def read(self, session: Session, runtime: Runtime, start: bytes, limit: int, *, back: bool = False) -> Page:
+        args = self._tag, self._key, start, b"%d" % min(limit, _PAGE), b"back" if back else b""
+        stamp, rows = await self._queue.read(session, runtime, store.PAGE, store.STATES[self._state], *args)
+        listed = []
+        for position, id, packed, run in rows:
+            record = decode_record(packed)
+            if self._tag in (b"", (record.tag or "").encode()):  # with a key, the script goes by that alone
+                listed.append(Listed(self._queue.listed(id, self._state, record, run), record.born, position))
+        return Page(listed, rows[-1][0] if rows else None, sum(len(row[2]) for row in rows), stamp)
+
+
 class Listing:
     """Gives each message once, and none that was sent after it began.
 
@@ -29,9 +64,7 @@ class Listing:
     """
 
     def __init__(self, queue: QueueCore, state: str, tag: str | None, key: Id | None) -> None:
-        self._queue = queue
-        self._state: State = choice(state, "state", tuple(store.STATES))
-        self._tag, self._key = selection(tag, key)
+        self._lister = Lister(queue, state, tag, key)
         self._after = b""
         self._newest = 0
         # Packed, at 8 bytes for each message where a set would take 70.
@@ -40,20 +73,15 @@ class Listing:
     async def next_page(self, session: Session, runtime: Runtime) -> list[Message[Any]]:
         messages: list[Message[Any]] = []
         while not messages:
-            args = store.STATES[self._state], self._tag, self._key, self._after, _PAGE
-            stamp, page = await self._queue.read(session, runtime, store.PAGE, *args)
-            if not page:
+            page = await self._lister.read(session, runtime, self._after, _PAGE)
+            if page.end is None:
                 break
-            self._newest = self._newest or stamp
-            self._after = page[-1][0]
-            for _, id, packed, run in page:
-                record = decode_record(packed)
-                born = record.born
+            self._newest, self._after = self._newest or page.stamp, page.end
+            for message, born, _ in page.listed:
                 seen, mark = self._seen[born % _SHELVES], born.to_bytes(8)
-                has_tag = self._tag in (b"", (record.tag or "").encode())  # with a key, the script goes by that alone
-                if born <= self._newest and mark not in seen and has_tag:
+                if born <= self._newest and mark not in seen:
                     seen += mark
-                    messages.append(self._queue.listed(id, self._state, record, run))
+                    messages.append(message)
         return messages
 
 
