@@ -1,7 +1,6 @@
 """A worker's part in a queue's schedules: working out the ticks of those that are due; see issue.lua."""
 
 import math
-from typing import Any, NamedTuple
 
 import msgspec
 
@@ -47,13 +46,36 @@ class _Issue(msgspec.Struct):
     """A tick from before the worker started counts as missed."""
 
 
-class _Batch(NamedTuple):
+class _Move(msgspec.Struct):
+    """When less jitter brought a schedule's ticks forward, and by how much."""
+
+    at: int
+    by: int
+
+
+class _Brief(msgspec.Struct, array_like=True):
+    id: str
+    edited: int
+    cursor: int
+    terms: msgspec.Raw
+    """Read later, so that damage to them stops only this schedule."""
+    anchor: int
+    offset: int
+    moved: _Move | None = None
+
+
+class _Issued(msgspec.Struct):
     now: int
     on_time_from: int
-    schedules: list[Any]
+    schedules: list[_Brief]
+    """The next batch."""
+    broken: list[str]
+    """The ids of those that have just been found broken."""
+    look_in: float = math.inf
 
 
-_NO_BATCH = _Batch(0, 0, [])
+_NO_BATCH = _Issued(0, 0, [], [])
+_decode_issued = msgspec.msgpack.Decoder(_Issued).decode
 
 
 class Issuer:
@@ -100,11 +122,10 @@ class Issuer:
         self._batch = _NO_BATCH  # after a failure, it starts afresh
         args = [msgspec.msgpack.encode(asked)]
         reply = await self._session.part(Callers).change(runtime, store.ISSUE, self._queue.keys, args, patience=0)
-        now, on_time_from, look_in, schedules, broken = reply
-        self._batch = _Batch(now, on_time_from, schedules)
-        self.expect(math.inf if look_in < 0 else look_in / MICRO)
-        for one in asked.plans if broken else ():
-            if one.id.encode() in broken:
+        self._batch = _decode_issued(reply)
+        self.expect(self._batch.look_in / MICRO)
+        for one in asked.plans:
+            if one.trouble and one.id in self._batch.broken:
                 log.error(
                     "the schedule %s of %s cannot be evaluated, and does not fire: %s",
                     *(quoted(one.id), quoted(self._queue.name), one.trouble),
@@ -112,21 +133,24 @@ class Issuer:
                 )
 
     def _plans(self) -> list[_Plan]:
-        now, on_time_from, schedules = self._batch
         plans, stop_at = [], clock() + _LONGEST_PLANNING
-        for id, edited, cursor, packed, anchor, offset, *moved in schedules:
-            # A tick that an edit has just brought forward is no later than it would have been.
-            leeway = sum(by for at, by in moved if at >= on_time_from)
+        for one in self._batch.schedules:
             try:
-                terms = decode_terms(packed)
-                ticks = Ticks(terms, anchor, offset)
-                upto, dues, missed = plan(ticks, terms.missed, cursor, now, on_time_from - leeway)
-                plans.append(_Plan(id.decode(), edited, cursor, upto, dues, missed, ticks.next(upto)))
+                plans.append(_plan(one, self._batch.now, self._batch.on_time_from))
             except Exception as error:  # whatever is wrong with one, it must not stop the others
-                plans.append(_Plan(id.decode(), edited, cursor, trouble=clip(str(error) or repr(error), 400)))
+                plans.append(_Plan(one.id, one.edited, one.cursor, trouble=clip(str(error) or repr(error), 400)))
             if clock() > stop_at:  # the rest are handed out again
                 break
         return plans
+
+
+def _plan(one: _Brief, now: int, on_time_from: int) -> _Plan:
+    if one.moved and one.moved.at >= on_time_from:  # a tick that an edit has just overtaken is not late for that
+        on_time_from -= one.moved.by
+    terms = decode_terms(msgspec.msgpack.decode(one.terms))
+    ticks = Ticks(terms, one.anchor, one.offset)
+    upto, dues, missed = plan(ticks, terms.missed, one.cursor, now, on_time_from)
+    return _Plan(one.id, one.edited, one.cursor, upto, dues, missed, ticks.next(upto))
 
 
 class IssuesTicks:

@@ -1,7 +1,6 @@
 #!lua flags=allow-oom
--- Issues the ticks that a worker has worked out, and hands it the next schedules that need a look. Takes an `Issue`.
--- Returns the time, the time from which ticks count as on time, the microseconds until the next look or -1, the
--- schedules, and the ids of those that have just been found broken; see issuer.py.
+-- Issues the ticks that a worker has worked out, and hands it the next schedules that need a look. Takes an `_Issue`.
+-- Returns an `_Issued`; see issuer.py.
 --! import _messages/lua/lib/queue
 --! import _messages/lua/lib/index
 --! import _messages/lua/lib/store
@@ -23,12 +22,14 @@ end
 
 -- A run may have begun and ended before any worker came to the tick.
 local function is_skipped(schedule, runs, due)
-  if schedule.overlaps or not schedule.last_run then
-    return not schedule.overlaps and cursors.falls_into(runs, due)
+  if schedule.overlaps then
+    return false
+  elseif cursors.falls_into(runs, due) then
+    return true
+  elseif schedule.last_run and not schedule.is_behind then
+    local _, _, _, started, ended = schedules.decode_run(schedule.last_run)
+    return started <= due and due <= ended
   end
-  local _, _, _, started, ended = schedules.decode_run(schedule.last_run)
-  local last_run = due <= ended and { started = started, ended = ended, is_behind = schedule.is_behind }
-  return cursors.falls_into(runs, due) or (last_run and cursors.falls_into({ last_run }, due))
 end
 
 -- Less jitter puts no tick in the past. One that it has overtaken is due at the edit, or as before if that is earlier.
@@ -47,13 +48,14 @@ end
 local function issue(schedule, plan)
   local waiting, due_waiting, runs = ticks.survey(schedule)
   local planned = cursors.advance(schedule, plan)
-  schedule.is_held, schedule.look_at, schedule.trouble = nil, plan.next_tick or false, nil
+  local is_held = false
+  schedule.look_at = plan.next_tick or false
   for _, tick in ipairs(planned) do
     local due = due_of(schedule, tick)
     if not is_skipped(schedule, runs, due) then
       if not has_room(schedule, waiting, due_waiting, runs) then
         -- The end of a run brings the look forward. Cancelling the tick that waits does not.
-        schedule.cursor, schedule.is_held = tick - 1, true
+        schedule.cursor, is_held = tick - 1, true
         schedule.look_at = math.min(plan.next_tick or math.huge, now + LOOK_AGAIN)
         break
       end
@@ -65,9 +67,11 @@ local function issue(schedule, plan)
       end
     end
   end
-  schedule.moved = schedule.is_held and schedule.moved
-  if #planned > 0 then
-    schedule.is_behind = #planned > 1 or (schedule.is_behind and schedule.is_held) or nil
+  if is_held or schedule.is_held or schedule.trouble or schedule.moved then -- clearing absent fields grows the table
+    schedule.is_held, schedule.trouble, schedule.moved = is_held, false, is_held and schedule.moved
+  end
+  if #planned > 1 or (#planned == 1 and schedule.is_behind) then
+    schedule.is_behind = #planned > 1 or is_held
   end
 end
 
@@ -153,4 +157,7 @@ if store.has_news() then
   wake.announce_news()
 end
 local next_look = agenda.next_look()
-return { now, on_time_from, next_look < math.huge and math.max(0, next_look - now) or -1, handed, broken }
+return cmsgpack.pack({
+  now = now, on_time_from = on_time_from, schedules = handed, broken = broken,
+  look_in = next_look < math.huge and math.max(0, next_look - now) or nil,
+})

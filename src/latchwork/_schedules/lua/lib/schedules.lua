@@ -93,13 +93,13 @@ function schedules.load(id)
   return schedule
 end
 
--- What a worker needs to work out a stored schedule's ticks, in the order that issuer.py reads. Cheaper than `load`.
+-- What a worker needs to work out a stored schedule's ticks: a `_Brief` of issuer.py. Cheaper than `load`.
 function schedules.brief(id)
   local bytes = redis.call('HGET', queue.records, 'S' .. id)
   local edited, _, cursor, _, _, anchor, offset, _, _, _, terms, _, _, rare = struct.unpack(RECORD, bytes)
   local moved = rare ~= '' and cmsgpack.unpack(rare).moved
   store.spend(#bytes)
-  return { id, edited, cursor, terms, anchor, offset, moved and { moved.at, moved.by } or nil }
+  return { id, edited, cursor, terms, anchor, offset, moved or nil }
 end
 
 -- Notes that an id's schedule is new or has changed, or with false that it is gone.
