@@ -49,6 +49,9 @@ def test_many_are_listed_each_once_through_edits_and_leave_nothing(lw, server, n
     assert queue.schedule_many(items) == queue.stats().schedules == 450
     assert sorted(one.body for one in queue.schedules(tag="t1")) == list(range(1, 450, 2))
     assert [one.id for one in queue.schedules(after="é97")] == ["é98", "é99"]
+    ids = [one.id for one in queue.schedules()]
+    assert [one.id for one in queue.schedules(reverse=True)] == ids[::-1]
+    assert [one.id for one in queue.schedules(after=ids[2], reverse=True)] == [ids[1], ids[0]]
     seen = []
     for one in queue.schedules():
         seen.append(one.id)

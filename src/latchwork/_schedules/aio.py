@@ -71,7 +71,7 @@ class AsyncQueue(IssuesTicks, messages.AsyncQueue[T]):
         return await snapshots.get(self._core, *self._core.hub.aio(), AsyncQueueSchedule, id)
 
     def schedules(
-        self, tag: str | None = None, *, after: Id | None = None, broken: bool = False
+        self, tag: str | None = None, *, after: Id | None = None, broken: bool = False, reverse: bool = False
     ) -> AsyncIterator[AsyncQueueSchedule[T]]:
         """The schedules in the order of their ids as text, fetched a page at a time.
 
@@ -79,8 +79,9 @@ class AsyncQueue(IssuesTicks, messages.AsyncQueue[T]):
             tag: Only those with this tag.
             after: Only those that follow this id.
             broken: Only those that a worker could not evaluate.
+            reverse: From the last id to the first, so that `after` gives those that sort before it.
         """
-        return self._schedule_pages(snapshots.Listing(self._core, AsyncQueueSchedule, tag, after, broken))
+        return self._schedule_pages(snapshots.Listing(self._core, AsyncQueueSchedule, tag, after, broken, reverse))
 
     async def _schedule_pages(
         self, listing: snapshots.Listing[AsyncQueueSchedule[T]]

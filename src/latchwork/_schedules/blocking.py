@@ -79,7 +79,7 @@ class Queue(IssuesTicks, messages.Queue[T]):
         return drive(snapshots.get(self._core, *self._core.hub.blocking(), QueueSchedule, id))
 
     def schedules(
-        self, tag: str | None = None, *, after: Id | None = None, broken: bool = False
+        self, tag: str | None = None, *, after: Id | None = None, broken: bool = False, reverse: bool = False
     ) -> Iterator[QueueSchedule[T]]:
         """The schedules in the order of their ids as text, fetched a page at a time.
 
@@ -87,8 +87,9 @@ class Queue(IssuesTicks, messages.Queue[T]):
             tag: Only those with this tag.
             after: Only those that follow this id.
             broken: Only those that a worker could not evaluate.
+            reverse: From the last id to the first, so that `after` gives those that sort before it.
         """
-        return self._schedule_pages(snapshots.Listing(self._core, QueueSchedule, tag, after, broken))
+        return self._schedule_pages(snapshots.Listing(self._core, QueueSchedule, tag, after, broken, reverse))
 
     def _schedule_pages(self, listing: snapshots.Listing[QueueSchedule[T]]) -> Iterator[QueueSchedule[T]]:
         while page := drive(listing.next_page(*self._core.hub.blocking())):

@@ -104,7 +104,9 @@ async def get(queue: QueueCore, session: Session, runtime: Runtime, kind: type[_
 class Listing(Generic[_S]):
     """Goes through a queue's schedules in the order of their ids, so that an edit meanwhile moves none."""
 
-    def __init__(self, queue: QueueCore, kind: type[_S], tag: str | None, after: Id | None, broken: bool) -> None:
+    def __init__(
+        self, queue: QueueCore, kind: type[_S], tag: str | None, after: Id | None, broken: bool, reverse: bool
+    ) -> None:
         if broken and tag is not None:
             raise ValueError("list the schedules with a tag or the broken ones, not both")
         self._queue = queue
@@ -112,10 +114,12 @@ class Listing(Generic[_S]):
         self._which = b"broken" if broken else b"all" if tag is None else b"tag"
         self._tag = b"" if tag is None else name_bytes(tag, "tag")
         self._after = b"" if after is None else schedule_id(after)
+        self._direction = b"back" if reverse else b"on"
 
     async def next_page(self, session: Session, runtime: Runtime) -> list[_S]:
         """Empty at the end."""
-        now, page = await self._queue.read(session, runtime, store.DESCRIBE, self._which, self._after, self._tag)
+        args = self._which, self._after, self._tag, self._direction
+        now, page = await self._queue.read(session, runtime, store.DESCRIBE, *args)
         if page:
             self._after = page[-1][0]
         return [_read(self._queue, self._kind, now, reply) for reply in page]

@@ -1,18 +1,28 @@
 #!lua flags=no-writes
 -- Returns the time and some schedules, as snapshots.py reads them: 'one', that of an id; or the next after an id of
--- 'all', the 'broken' or those with a 'tag'.
+-- 'all', the 'broken' or those with a 'tag', going 'on' or 'back'.
 --! import _messages/lua/lib/queue
 --! import _messages/lua/lib/record
 --! import _messages/lua/lib/index
 --! import _schedules/lua/lib/agenda
 --! import _schedules/lua/lib/schedules
 --! import _schedules/lua/lib/ticks
-local which, id, tag = queue.arguments()
+local which, id, tag, direction = queue.arguments()
 local PAGE = 100
+local PAST_ALL_IDS = '\255' -- no UTF-8 text has this byte
 
 local lane = which == 'tag' and schedules.tag_lane(tag) or which == 'broken' and agenda.BROKEN or agenda.ALL
+local ids
+if which == 'one' then
+  ids = { id }
+elseif direction == 'back' then
+  ids = index.entries_before(lane, PAGE, id ~= '' and id or PAST_ALL_IDS, '')
+else
+  ids = index.entries(lane, PAGE, id)
+end
+
 local found = {}
-for _, listed in ipairs(which == 'one' and { id } or index.entries(lane, PAGE, id)) do
+for _, listed in ipairs(ids) do
   local one = queue.budget > 0 and schedules.load(listed)
   if one then
     found[#found + 1] = {
