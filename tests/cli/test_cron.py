@@ -54,3 +54,23 @@ def test_command_that_outlasts_the_grace_is_stopped_and_handed_back(start, clien
     start("cron", "run", "j", "@yearly", "--", "true")
     eventually(lambda: client.job("j").history)
     assert [(one.status, one.attempt) for one in client.job("j").history] == [("done", 1)]
+
+
+def test_command_that_hangs_is_ended_by_a_revoke(start, client, cli):
+    host = start("cron", "run", "j", "@yearly", "--", "sh", "-c", "echo $$; exec sleep 60")
+    eventually(client.jobs)[0].trigger()
+    pid = int(host.stdout.readline())
+    cli("revoke", "cron:j", "--yes")
+    assert eventually(lambda: client.job("j").last_run).status == "failed"
+    assert has_ended(pid)
+
+
+def test_run_that_is_handed_back_does_not_start_elsewhere_while_its_command_is_still_stopping(start, client):
+    stubborn = "trap '' TERM; echo $$; exec sleep 60"
+    first = start("cron", "run", "j", "@yearly", "--grace", 0, "--", "sh", "-c", stubborn)
+    eventually(client.jobs)[0].trigger()
+    pid = int(first.stdout.readline())
+    second = start("cron", "run", "j", "@yearly", "--", "sh", "-c", f"kill -0 {pid} && echo beside || echo alone")
+    eventually(lambda: len(client.workers()) == 2)
+    first.terminate()
+    assert second.stdout.readline() == "alone\n"

@@ -41,4 +41,11 @@ def test_wait_succeeds_only_for_a_message_that_is_done(cli, hooks):
     hooks.send(3, id="b1", key="b")
     hooks.receive()[0].ack()
     assert "done" in cli("wait", "hooks", "b1").stdout
-    assert "b1" in cli("messages", "hooks", "--state", "done").stdout
+    listing = cli("messages", "hooks", "--state", "done").stdout
+    assert "b1" in listing
+    assert "Finished" in listing
+
+
+def test_requeue_of_all_is_refused_if_one_message_is_singled_out(cli, hooks):
+    assert "one message" in cli("requeue", "hooks", "--all", "--sent", "2030-01-01T00:00Z", status=2).stderr
+    assert hooks.stats().dead == 1

@@ -27,7 +27,10 @@ def test_one_message_with_its_options(cli, client):
 
 @pytest.mark.parametrize(
     ("typed", "seconds"),
-    [("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("1H 30M", 5400), ("2 hours 5min", 7500)],
+    [
+        *[("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("1H 30M", 5400), ("2 hours 5min", 7500)],
+        *[("2 weeks", 1_209_600), ("1 day, 1 hour and 30 minutes ", 91_800), ("90000 milliseconds", 90)],
+    ],
 )
 def test_durations_as_people_type_them(cli, client, typed, seconds):
     before = datetime.now(UTC)
@@ -37,15 +40,40 @@ def test_durations_as_people_type_them(cli, client, typed, seconds):
 
 
 @pytest.mark.parametrize(
+    "typed",
+    [
+        *["2040-07-01 00:00 UTC", "2040-07-01 utc", "2040-07-01 02:00 europe/berlin", "2040-07-01 00:00 Z"],
+        *["2040-06-30T19:00\N{MINUS SIGN}05:00", "2040-07-01 02:00:00 +0200 CEST", "2040-06-30 20:00 America/New York"],
+    ],
+)
+def test_times_as_people_type_them(cli, client, typed):
+    cli("send", "q", "1", "--id", "a", "--at", typed)
+    assert client.queue("q").get("a").due == datetime(2040, 7, 1, tzinfo=UTC)
+
+
+def test_indented_json_file_is_refused_with_the_remedy(cli, client):
+    assert "jq -c" in cli("send", "q", input=json.dumps([{"n": 1}], indent=2), status=1).stderr
+    assert client.queues() == []
+
+
+@pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
         (["1", "--in", "soon"], 2, "not a duration"),
         (["1", "--in", "1h30"], 2, "not a duration"),
+        (["1", "--in", "1 30m"], 2, "not a duration"),
+        (["1", "--in", "1,5h"], 2, "not a duration"),
+        (["1", "--in", "5mm"], 2, "not a duration"),
+        (["1", "--at", "2040-01-01 09:00 EST"], 2, "give the zone"),
+        (["1", "--at", "2040-01-01 09:00 GMT+8"], 2, "give the zone"),
+        (["1", "--at", "2040-01-01 09:00 Mars/Olympus"], 2, "no time zone"),
+        (["1", "--at", "2040-03-25 02:30 Europe/Berlin"], 2, "skip or"),
+        (["1", "--at", "0001-01-01T00:00+08:00"], 2, "not a time"),
         (["1", "--in", "nan"], 1, "finite"),
         (["1", "--at", "2040-01-01T09:00"], 2, "no time zone"),
         (["1", "--at", "2040-01-01T09:00Z", "--in", "1"], 2, "not both"),
         (["{n: 1}"], 1, "read as JSON"),
-        (["--file", "no-such-file"], 1, "No such file"),
+        (["--file", "no-such-file"], 1, "no-such-file: No such file"),
         (["--id", "a"], 2, "one message"),
     ],
 )

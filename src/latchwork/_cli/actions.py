@@ -10,6 +10,7 @@ from latchwork._cli import output
 from latchwork._cli.arguments import At, Delay, QueueName, Sent, one_of
 from latchwork._cli.command import Options, known_queue, unknown
 from latchwork._cli.schedules import OfQueue, known_schedule
+from latchwork._core.plurals import counted
 from latchwork._core.runtime import drive
 from latchwork._messages.inspection import Inspector
 
@@ -39,24 +40,32 @@ def cancel(
     queue = known_queue(lw, name)
     if [id, tag, key].count(None) != 2:
         raise typer.BadParameter("give either a message's id or --tag or --key")
-    if id is None:
-        if abort or state:
-            raise typer.BadParameter(f"{'--abort' if abort else '--state'} is for one message's id")
-        label = f'the tag "{tag}"' if key is None else f'the key "{key}"'
-        counts = drive(Inspector.blocking(queue).counts(tag, key))
-        if not counts["pending"] and not counts["running"]:
-            raise ValueError(f'no pending message in "{name}" has {label}')
-        runs = f" {counts['running']:,} running will get no retry." if counts["running"] else ""
-        options.confirm(f'Cancel {output.counted(counts["pending"], "message")} in "{name}" with {label}?{runs}')
-        output.say(f"Cancelled {output.counted(queue.cancel_all(tag=tag, key=key), 'message')} with {label}.{runs}")
-        return
+    if id is not None:
+        _cancel_one(queue, options, id, state, abort)
+    elif abort or state:
+        raise typer.BadParameter(f"{'--abort' if abort else '--state'} is for one message's id")
+    else:
+        _cancel_all(queue, options, tag, key)
+
+
+def _cancel_all(queue: Queue[Any], options: Options, tag: str | None, key: str | None) -> None:
+    label = f'the tag "{tag}"' if key is None else f'the key "{key}"'
+    counts = drive(Inspector.blocking(queue).counts(tag, key))
+    if not counts["pending"] and not counts["running"]:
+        raise ValueError(f'no pending message in "{queue.name}" has {label}')
+    runs = f" {counts['running']:,} running will get no retry." if counts["running"] else ""
+    options.confirm(f'Cancel {counted(counts["pending"], "message")} in "{queue.name}" with {label}?{runs}')
+    output.say(f"Cancelled {counted(queue.cancel_all(tag=tag, key=key), 'message')} with {label}.{runs}")
+
+
+def _cancel_one(queue: Queue[Any], options: Options, id: str, state: str | None, abort: bool) -> None:
     live = [one for one in drive(Inspector.blocking(queue).namesakes(id)) if one.message.state in _LIVE]
     if len(live) > 1 and state is None:
         raise ValueError(f'"{id}" has both a run and a pending successor; add --state running or --state pending')
     chosen = next((one for one in live if state in (None, one.message.state)), None)
     if chosen is None:
         raise _absent(queue, id, state or "pending")
-    options.confirm(f'Cancel the {chosen.message.state} message "{id}" in "{name}"?')
+    options.confirm(f'Cancel the {chosen.message.state} message "{id}" in "{queue.name}"?')
     outcome = drive(Inspector.blocking(queue).cancel(id, chosen.message.state, chosen.born, abort=abort))
     if outcome is Cancelled.RUNNING and abort:
         output.say(f'Aborted the run of "{id}". A plain handler stops only if it looks at its lease.')
@@ -98,10 +107,12 @@ def requeue(
     """Revive a dead message, or all of them."""
     if every == (id is not None):
         raise typer.BadParameter("give either a message's id or --all")
+    if every and sent:
+        raise typer.BadParameter("--sent is for one message's id")
     queue = known_queue(lw, name)
     if id is None:
-        output.say(f'"{name}" has {output.counted(queue.stats().dead, "dead message")}.')
-        output.say(f"Requeued {output.counted(queue.requeue_all(), 'message')}.")
+        output.say(f'"{name}" has {counted(queue.stats().dead, "dead message")}.')
+        output.say(f"Requeued {counted(queue.requeue_all(), 'message')}.")
     elif receipt := queue.requeue(_dead(queue, id, sent)):
         output.say(f'Requeued "{id}"' + ("." if receipt.id == id else f' as "{receipt.id}": its own id is in use.'))
     else:
@@ -136,9 +147,9 @@ def purge(
     queue = known_queue(lw, name)
     noun, deleted = f"{state} message", 0
     if number := getattr(queue.stats(), state):
-        options.confirm(f'Delete {output.counted(number, noun)} from "{name}" for good?')
+        options.confirm(f'Delete {counted(number, noun)} from "{name}" for good?')
         deleted = queue.purge(cast(Literal["pending", "dead"], state))
-    output.say(f"Deleted {output.counted(deleted, noun)}.")
+    output.say(f"Deleted {counted(deleted, noun)}.")
 
 
 def pause(lw: Client, name: _Pausable, is_job: _IsJob = None, schedule: OfQueue = None) -> None:

@@ -3,13 +3,18 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeAlias
 
 import durationpy
 import typer
 
-_UNIT_WORD = re.compile(r"days?|hours?|hrs?|min(ute)?s?|sec(ond)?s?")
+from latchwork._cron.zones import find_zone, jump
+
+_UNIT_WORD = re.compile(r"milli|weeks?|days?|hours?|hrs?|min(ute)?s?|sec(ond)?s?")
+# Only beside a unit: between digits, a space or a comma could mean several things.
+_FILLER = re.compile(r"(?<=[a-z])(?:,|\s|\band\b)+|\s+(?=[a-z])")
+_NAMED_ZONE = re.compile(r"(.*\d)\s+([a-z][\w/ +-]+)", re.IGNORECASE)
 
 
 def duration(flag: str, help: str) -> Any:
@@ -32,22 +37,42 @@ def one_of(*choices: str) -> Callable[[str], str]:
 def _seconds(text: str) -> float:
     with suppress(ValueError):
         return float(text)
-    try:
-        return durationpy.from_str(
-            _UNIT_WORD.sub(lambda word: word[0][0], "".join(text.lower().split()))
-        ).total_seconds()
-    except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a duration such as 90, 90s, 5m or 1h30m") from None
+    short = _UNIT_WORD.sub(lambda word: word[0][0], _FILLER.sub("", text.strip().lower()))
+    if "mm" not in short:  # durationpy would take that slip of the finger for months
+        with suppress(ValueError):
+            return durationpy.from_str(short).total_seconds()
+    raise typer.BadParameter(f"{text!r} is not a duration such as 90, 90s, 5m or 1h30m")
 
 
 def _instant(text: str) -> datetime:
+    typed = text.strip().replace("\N{MINUS SIGN}", "-")
+    named = _NAMED_ZONE.fullmatch(typed)
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
+        moment = datetime.fromisoformat((named[1] if named else typed).upper())
+        if named:
+            moment = _in_zone(moment, named[2])
+        if moment.tzinfo is None:
+            raise typer.BadParameter(
+                f"{text!r} has no time zone; add Z for UTC, an offset such as +08:00, or a name such as Asia/Tokyo"
+            )
+        return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
         raise typer.BadParameter(f"{text!r} is not a time such as 2030-01-31T09:00:00Z") from None
-    if moment.tzinfo is None:
-        raise typer.BadParameter(f"{text!r} has no time zone; add Z for UTC, or an offset such as +08:00")
-    return moment
+
+
+def _in_zone(moment: datetime, name: str) -> datetime:
+    if moment.tzinfo:  # as in "+0100 CET", where the offset says it all
+        return moment
+    # An abbreviation may mean several zones, and zoneinfo's "EST" or "GMT+8" is not what most people mean by it.
+    if name.upper() not in ("UTC", "GMT") and ("/" not in name or name.lower().startswith("etc/")):
+        raise typer.BadParameter(f"give the zone {name!r} as an offset such as +08:00, or a name such as Asia/Tokyo")
+    try:
+        zone = find_zone(name)
+    except ValueError:
+        raise typer.BadParameter(f"there is no time zone {name!r}") from None
+    if jump(zone, moment):
+        raise typer.BadParameter(f"the clocks of {zone} skip or repeat {moment}; give it with an offset")
+    return moment.replace(tzinfo=zone)
 
 
 QueueName: TypeAlias = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]

@@ -4,18 +4,23 @@ import dataclasses
 import difflib
 import functools
 import inspect
+import itertools
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from msgspec import Raw
 
 from latchwork import Client, LatchworkError, LeaseLost, LockTimeout, Queue, Unavailable
 from latchwork._cli import guard, output
+
+_Row = TypeVar("_Row")
+
+GONE = "a worker that is gone"
 
 _SCREENFUL = 50
 _STATUSES: dict[type, int] = {Unavailable: os.EX_UNAVAILABLE, LockTimeout: os.EX_TEMPFAIL, LeaseLost: guard.LEASE_LOST}
@@ -25,9 +30,6 @@ def _shared(names: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(
         *names.split(), help=help, metavar=metavar, show_default=False, rich_help_panel="Global options"
     )
-
-
-GONE = "a worker that is gone"
 
 
 @dataclasses.dataclass
@@ -46,6 +48,14 @@ class Options:
     def most_rows(self, limit: int | None) -> int | None:
         """A person wants a screenful, and a program everything."""
         return (None if self.json else _SCREENFUL) if limit is None else limit or None
+
+    @contextmanager
+    def first_rows(self, rows: Iterator[_Row], limit: int | None) -> Iterator[Iterator[_Row]]:
+        """Gives the block as many as are wanted, and then says if there were more."""
+        most = self.most_rows(limit)
+        yield itertools.islice(rows, most)
+        if next(rows, None):
+            output.note(f"these are the first {most:,}; --limit 0 shows all")
 
     def confirm(self, question: str) -> None:
         if self.yes:
@@ -97,7 +107,10 @@ def _reporting_errors() -> Iterator[None]:
         output.note(str(error))
         raise error.__cause__ or error from None
     except (LatchworkError, ValueError, OSError) as error:
-        output.note(str(error))
+        if isinstance(error, OSError) and error.filename:
+            output.note(f"{error.filename}: {error.strerror}")
+        else:
+            output.note(str(error))
         raise typer.Exit(_STATUSES.get(type(error), 1)) from None
 
 

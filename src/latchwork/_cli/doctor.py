@@ -16,6 +16,7 @@ import typer
 from latchwork import Client, LatchworkError, LockTimeout
 from latchwork._cli import output
 from latchwork._cli.command import Options
+from latchwork._core.plurals import counted
 from latchwork._redis import health
 from latchwork._redis.health import Finding
 
@@ -118,7 +119,7 @@ def _queues(lw: Client) -> Iterator[Finding]:
             findings.append(Finding("queues", "warn", f"{name} is paused", f"latchwork resume --queue {typed}"))
         overdue = stats.overdue + stats.schedules_due
         if not stats.workers and (stats.pending or stats.schedules):
-            schedules = f"{output.counted(stats.schedules, 'schedule')}, " if stats.schedules else ""
+            schedules = f"{counted(stats.schedules, 'schedule')}, " if stats.schedules else ""
             detail = f"{name} has no worker: {schedules}{stats.pending:,} pending, {overdue:,} overdue"
             fix = "start its handler: latchwork run MODULE:ATTR"
             findings.append(Finding("queues", "fail" if stats.is_unattended else "warn", detail, fix))
@@ -128,15 +129,15 @@ def _queues(lw: Client) -> Iterator[Finding]:
             findings.append(Finding("queues", "warn", detail, fix))
         for number, noun in (stats.halted, "halted key"), (stats.stuck, "stuck key"):
             if number:
-                detail = f"{name} has {output.counted(number, noun)}"
+                detail = f"{name} has {counted(number, noun)}"
                 findings.append(Finding("queues", "warn", detail, f"see which with latchwork keys {typed} --troubled"))
         if stats.schedules_broken:
-            detail = f"{name} has {output.counted(stats.schedules_broken, 'broken schedule')}"
+            detail = f"{name} has {counted(stats.schedules_broken, 'broken schedule')}"
             findings.append(Finding("queues", "fail", detail, f"see why with latchwork schedules {typed} --broken"))
         if stats.dead:
-            detail = f"{name} has {output.counted(stats.dead, 'dead message')}"
+            detail = f"{name} has {counted(stats.dead, 'dead message')}"
             findings.append(Finding("queues", "warn", detail, f"see why with latchwork messages {typed} --state dead"))
-    yield from findings or [Finding("queues", "ok", f"{output.counted(len(queues), 'queue')}, none left waiting")]
+    yield from findings or [Finding("queues", "ok", f"{counted(len(queues), 'queue')}, none left waiting")]
 
 
 def _jobs(lw: Client) -> Iterator[Finding]:
@@ -151,7 +152,7 @@ def _jobs(lw: Client) -> Iterator[Finding]:
         if job.last_run and job.last_run.status in ("failed", "crashed"):
             detail = f"the last run of {name} {job.last_run.status}"
             findings.append(Finding("jobs", "warn", detail, f"see why with latchwork jobs {typed}"))
-    yield from findings or [Finding("jobs", "ok", f"{output.counted(len(jobs), 'job')}, none undeclared")]
+    yield from findings or [Finding("jobs", "ok", f"{counted(len(jobs), 'job')}, none undeclared")]
 
 
 def _workers(lw: Client) -> Iterator[Finding]:
@@ -168,7 +169,7 @@ def _workers(lw: Client) -> Iterator[Finding]:
 
 def _outboxes(lw: Client) -> Iterator[Finding]:
     for outbox in lw.outboxes():
-        name, waiting = f'the outbox of "{outbox.database}"', output.counted(outbox.waiting, "row")
+        name, waiting = f'the outbox of "{outbox.database}"', counted(outbox.waiting, "row")
         if outbox.waiting and not outbox.has_relay:
             fix = "start a worker of the application that has the outbox; any of them relays"
             yield Finding("outbox", "fail", f"{name} has {waiting} waiting, and no relay", fix)
@@ -178,6 +179,6 @@ def _outboxes(lw: Client) -> Iterator[Finding]:
         elif not outbox.set_aside:
             yield Finding("outbox", "ok", f"{name} has {waiting} waiting")
         if outbox.set_aside:
-            detail = f"{name} has {output.counted(outbox.set_aside, 'row')} set aside"
+            detail = f"{name} has {counted(outbox.set_aside, 'row')} set aside"
             fix = "see why with SELECT id, queue, error FROM latchwork_outbox WHERE set_aside"
             yield Finding("outbox", "warn", detail, fix)

@@ -4,13 +4,14 @@ import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, TypeAlias
 
 import typer
 from rich.text import Text
 
-from latchwork import Client, Job, JobRun, Outcome, Schedule, Tick
+from latchwork import Client, Job, JobRun, LeaseLost, LockTimeout, Outcome, Schedule, Tick
 from latchwork._cli import output
 from latchwork._cli.arguments import Grace, JobName, Program, instant
 from latchwork._cli.command import GONE, Options, process_names, unknown
@@ -18,6 +19,7 @@ from latchwork._cli.schedules import OfQueue, known_schedule
 from latchwork._cli.supervise import Supervised
 from latchwork._core.headlines import headline
 from latchwork._core.logs import Log
+from latchwork._core.plurals import counted
 
 log = Log("latchwork.cron")
 
@@ -28,6 +30,7 @@ _Zone: TypeAlias = Annotated[str, typer.Option(metavar="ZONE", help="The zone wh
 
 _COLOURS = {"done": "green", "failed": "red", "crashed": "red", "skipped": "yellow", "missed": "yellow"}
 _COMMAND_TTL = 10  # as long as a dead worker keeps its runs
+_LOCK_POLL = 0.5  # seconds after which a run that waits for the lock looks whether it is still wanted
 
 
 def jobs(
@@ -60,7 +63,7 @@ def trigger(
         return
     job = _known(lw, name)
     job.trigger(due)
-    ahead = f" It already had {output.counted(len(job.runs), 'run')} going or waiting." if job.runs else ""
+    ahead = f" It already had {counted(len(job.runs), 'run')} going or waiting." if job.runs else ""
     output.say(
         f'Triggered "{name}".{ahead}' + ("" if job.declared else " It will run once a live process declares it.")
     )
@@ -71,8 +74,8 @@ def untrigger(lw: Client, options: Options, name: JobName) -> None:
     job = _known(lw, name)
     if not (waiting := len(job.runs) - job.running):
         raise ValueError(f'no run of "{name}" is waiting')
-    options.confirm(f'Cancel {output.counted(waiting, "waiting run")} of "{name}"?')
-    output.say(f'Cancelled {output.counted(job.cancel(), "waiting run")} of "{name}".')
+    options.confirm(f'Cancel {counted(waiting, "waiting run")} of "{name}"?')
+    output.say(f'Cancelled {counted(job.cancel(), "waiting run")} of "{name}".')
 
 
 def forget(lw: Client, options: Options, name: JobName) -> None:
@@ -107,36 +110,40 @@ def run_on_schedule(
     lw: Client, name: JobName, expression: _Expression, command: Program, tz: _Zone = "UTC", grace: Grace = 25
 ) -> None:
     """Stay up, and run a command once per tick across all hosts."""
-
-    async def see_through(tick: Tick) -> None:
-        variables = {"LATCHWORK_DUE": output.stamp(tick.due), "LATCHWORK_ATTEMPT": str(tick.attempt)}
-        must_stop = threading.Event()
-        # The tick's lease alone would not do: `latchwork revoke` ends this one, and it outlasts a hand-back.
-        async with lw.aio.lock(f"cron:{name}", ttl=_COMMAND_TTL) as lease:
-            with ThreadPoolExecutor(1) as thread:  # its exit blocks, so no cancellation frees the lock too soon
-                running = thread.submit(
-                    Supervised(lease, _COMMAND_TTL).run,
-                    command,
-                    variables,
-                    lambda: must_stop.is_set() or not tick.lease.held,
-                )
-                try:
-                    status = await asyncio.wrap_future(running)
-                finally:
-                    must_stop.set()
-        log.info("the command for %s exited with status %d", output.stamp(tick.due), status, extra={"job": name})
-        if status:
-            raise ChildProcessError(f"the command exited with status {status}")
+    threads = ThreadPoolExecutor()
 
     @lw.cron(expression, name=name, tz=tz)
     async def launch(tick: Tick) -> None:
-        # The end of the grace cancels this, which hands the run back at once. The command, which may be slow to stop,
-        # is stopped as the tick's lease ends, and until it is gone its lock keeps the next host waiting.
-        await asyncio.shield(see_through(tick))
+        # Async, so that the end of the grace cancels it, which hands the run back without waiting for the command.
+        is_over = threading.Event()
+        try:
+            await asyncio.wrap_future(threads.submit(_run_command, lw, name, command, tick, is_over))
+        finally:
+            is_over.set()
 
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # as under cron
     output.start_logging("info")
-    lw.run(grace=grace)
+    with threads:  # waits for a command that is slow to stop, as closing the client would release its lock
+        lw.run(grace=grace)
+
+
+def _run_command(lw: Client, name: str, command: list[str], tick: Tick, is_over: threading.Event) -> None:
+    """Under a lock, as a tick's own lease cannot be revoked, and ends at a hand-back while the command still stops."""
+
+    def must_stop() -> bool:
+        return is_over.is_set() or not tick.lease.held
+
+    lock = lw.lock(f"cron:{name}", ttl=_COMMAND_TTL, wait=_LOCK_POLL)
+    variables = {"LATCHWORK_DUE": output.stamp(tick.due), "LATCHWORK_ATTEMPT": str(tick.attempt)}
+    status = None
+    while status is None:
+        if must_stop():
+            raise LeaseLost("the run's lease ended before the command could start")
+        with suppress(LockTimeout), lock as lease:
+            status = Supervised(lease, _COMMAND_TTL).run(command, variables, must_stop)
+    log.info("the command for %s exited with status %d", output.stamp(tick.due), status, extra={"job": name})
+    if status:
+        raise ChildProcessError(f"the command exited with status {status}")
 
 
 def _known(lw: Client, name: str) -> Job:

@@ -112,10 +112,6 @@ def record(value: Any) -> dict[str, Any]:
     return fields
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def span(seconds: float) -> str:
     """In its two largest units, as `--in` reads it."""
     if seconds < 0.9995:

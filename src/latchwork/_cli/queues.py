@@ -1,7 +1,6 @@
 """Looking at queues and their messages."""
 
 import dataclasses
-import itertools
 import json
 from collections.abc import Iterator
 from datetime import datetime
@@ -14,11 +13,13 @@ from latchwork._cli import output
 from latchwork._cli.arguments import Limit, QueueName, Sent, duration, instant, one_of
 from latchwork._cli.command import GONE, Options, known_queue, process_names
 from latchwork._core.headlines import headline
+from latchwork._core.plurals import counted
 from latchwork._core.runtime import drive
 from latchwork._messages.inspection import Inspector, Selection, position_at
 from latchwork._messages.types import State
 
 _GLIMPSE = 100
+_TIME_HEADINGS = {"pending": "Due", "running": "Started", "dead": "Due"}
 
 
 def queues(lw: Client, options: Options) -> None:
@@ -58,36 +59,46 @@ def messages(
     """List a queue's messages, or show one with its traceback."""
     queue = known_queue(lw, name)
     if id is not None:
-        namesakes = [one.message for one in drive(Inspector.blocking(queue).namesakes(id))]
-        if (message := next((one for one in namesakes if one.sent == sent), None) if sent else queue.get(id)) is None:
-            raise ValueError(
-                f'"{name}" has no {"such " if sent else ""}message with the id "{id}"; '
-                "one that was handled leaves no record, unless its handler has `retain`"
-            )
-        _show_one(lw, message, options)
-        for other in namesakes:
-            if other.sent != message.sent:
-                output.note(f"one that is {other.state} has this id too: --sent {output.exact_stamp(other.sent)}")
+        _show_by_id(lw, options, queue, id, sent)
         return
+    if sent:
+        raise typer.BadParameter("--sent goes with a message's id; --from starts the list at a time")
     which = Selection(cast(State, state), tag, key)
     found = _from_time(queue, which, since) if since else queue.messages(which.state, tag=tag, key=key)
-    limit = options.most_rows(limit)
-    shown = itertools.islice(found, limit)
-    if options.json:
-        output.json_array(map(output.record, shown))
-    else:
-        is_dead = state == "dead"
-        workers = process_names(lw) if state == "running" else None
-        rows = ([one.id, _timing(one, workers), one.attempt, _glimpse(one, is_dead)] for one in shown)
-        empty = f'No {state} messages in "{name}"{" have this key" if key else " have this tag" if tag else ""}.'
-        if since:
-            empty = f"{empty[:-1]} from {output.stamp(since)} on."
-        if not is_dead and (dead := queue.stats().dead):
-            empty += f" It has {dead:,} dead, which --state dead shows."
-        headings = ["Id", "Due" if workers is None else "Started", "Attempt", "Error" if is_dead else "Body"]
-        output.table(headings, rows, empty)  # type: ignore[arg-type]
-    if next(found, None):
-        output.note(f"these are the first {limit:,}; --limit 0 shows all")
+    with options.first_rows(found, limit) as shown:
+        if options.json:
+            output.json_array(map(output.record, shown))
+            return
+        is_dead, workers = state == "dead", process_names(lw) if state == "running" else {}
+        rows: Iterator[list[output.Cell]] = (
+            [one.id, _timing(one, workers), one.attempt, _glimpse(one, is_dead)] for one in shown
+        )
+        headings = ["Id", _TIME_HEADINGS.get(state, "Finished"), "Attempt", "Error" if is_dead else "Body"]
+        output.table(headings, rows, _none_found(queue, which, since))
+
+
+def _show_by_id(lw: Client, options: Options, queue: Queue[Any], id: str, sent: datetime | None) -> None:
+    namesakes = [one.message for one in drive(Inspector.blocking(queue).namesakes(id))]
+    message = next((one for one in namesakes if one.sent == sent), None) if sent else queue.get(id)
+    if message is None:
+        raise ValueError(
+            f'"{queue.name}" has no {"such " if sent else ""}message with the id "{id}"; '
+            "one that was handled leaves no record, unless its handler has `retain`"
+        )
+    _show_one(lw, message, options)
+    for other in namesakes:
+        if other.sent != message.sent:
+            output.note(f"one that is {other.state} has this id too: --sent {output.exact_stamp(other.sent)}")
+
+
+def _none_found(queue: Queue[Any], which: Selection, since: datetime | None) -> str:
+    text = f'No {which.state} messages in "{queue.name}"'
+    if labels := [label for label, value in (("key", which.key), ("tag", which.tag)) if value]:
+        text += f" have this {' and '.join(labels)}"
+    text += f" from {output.stamp(since)} on." if since else "."
+    if which.state != "dead" and (dead := queue.stats().dead):
+        text += f" It has {dead:,} dead, which --state dead shows."
+    return text
 
 
 def _from_time(queue: Queue[Any], which: Selection, time: datetime) -> Iterator[Message[Any]]:
@@ -97,8 +108,10 @@ def _from_time(queue: Queue[Any], which: Selection, time: datetime) -> Iterator[
         position = page[-1].position
 
 
-def _timing(message: Message[Any], workers: dict[str, str] | None) -> str:
-    if workers is None or message.started is None:
+def _timing(message: Message[Any], workers: dict[str, str]) -> str:
+    if message.finished and message.state not in _TIME_HEADINGS:
+        return output.when(message.finished)
+    if message.state != "running" or message.started is None:
         return output.when(message.due)
     return output.when(message.started) + (f" on {workers.get(message.worker, GONE)}" if message.worker else "")
 
@@ -111,17 +124,13 @@ def keys(
     limit: Limit = None,
 ) -> None:
     """List a queue's keys that are in use."""
-    found = known_queue(lw, name).keys(troubled=troubled)
-    limit = options.most_rows(limit)
-    shown = itertools.islice(found, limit)
-    if options.json:
-        output.json_array(map(dataclasses.asdict, shown))
-    else:
+    with options.first_rows(known_queue(lw, name).keys(troubled=troubled), limit) as shown:
+        if options.json:
+            output.json_array(map(dataclasses.asdict, shown))
+            return
         rows = ([one.key or "(no key)", one.pending, one.running, _key_state(one)] for one in shown)
         empty = f'No keys in "{name}" are {"halted or stuck" if troubled else "in use"}.'
         output.table(["Key", "Pending", "Running", "State"], rows, empty)
-    if next(found, None):
-        output.note(f"these are the first {limit:,}; --limit 0 shows all")
 
 
 def wait(
@@ -132,10 +141,7 @@ def wait(
     timeout: Annotated[float | None, duration("--timeout", "Give up after this long.")] = None,
 ) -> None:
     """Wait for a message's outcome and show it. Fails unless it is done."""
-    try:
-        message = known_queue(lw, name).wait(id, timeout)
-    except TimeoutError as error:
-        raise ValueError(str(error)) from None
+    message = known_queue(lw, name).wait(id, timeout)
     _show_one(lw, message, options)
     if message.state != "done":
         raise typer.Exit(1)
@@ -152,10 +158,10 @@ def _trouble(stats: QueueStats) -> list[str]:
         "paused": stats.paused,
         "no worker": stats.is_unattended,
         f"{output.span(stats.lateness)} late": stats.is_behind,
-        output.counted(stats.abandoned, "crashed run"): stats.abandoned,
-        output.counted(stats.halted, "halted key"): stats.halted,
-        output.counted(stats.stuck, "stuck key"): stats.stuck,
-        output.counted(stats.schedules_broken, "broken schedule"): stats.schedules_broken,
+        counted(stats.abandoned, "crashed run"): stats.abandoned,
+        counted(stats.halted, "halted key"): stats.halted,
+        counted(stats.stuck, "stuck key"): stats.stuck,
+        counted(stats.schedules_broken, "broken schedule"): stats.schedules_broken,
     }
     return [trouble for trouble, applies in troubles.items() if applies]
 

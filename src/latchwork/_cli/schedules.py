@@ -1,6 +1,5 @@
 """Looking at a queue's schedules, and making, removing or tending one."""
 
-import itertools
 from datetime import datetime
 from typing import Annotated, Any, TypeAlias, cast
 
@@ -32,16 +31,13 @@ def schedules(
     if id is not None:
         _show_one(known_schedule(lw, name, id), options)
         return
-    found, limit = known_queue(lw, name).schedules(tag, broken=broken), options.most_rows(limit)
-    shown = itertools.islice(found, limit)
-    if options.json:
-        output.json_array(map(output.record, shown))
-    else:
+    with options.first_rows(known_queue(lw, name).schedules(tag, broken=broken), limit) as shown:
+        if options.json:
+            output.json_array(map(output.record, shown))
+            return
         rows = ([one.id, _times(one), _last(one), _next(one)] for one in shown)
         which = " are broken" if broken else "" if tag is None else " have this tag"
         output.table(["Id", "Schedule", "Last run", "Next run"], rows, f'No schedules in "{name}"{which}.')
-    if next(found, None):
-        output.note(f"these are the first {limit:,}; --limit 0 shows all")
 
 
 def schedule(

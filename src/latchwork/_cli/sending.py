@@ -21,9 +21,11 @@ from latchwork import Client, DuplicateMessage, Outgoing, Queue, Receipt
 from latchwork._cli import output
 from latchwork._cli.arguments import At, Delay, QueueName, duration, instant, one_of
 from latchwork._cli.command import Options, lookalike, unwinding
+from latchwork._core.plurals import counted
 
 _LONGEST_LINE = 32 * 1024 * 1024  # a body of 4 MiB fits, however it is escaped
 _READ_AT_ONCE = 256 * 1024
+_NOT_LINES = "each line must be a whole body; `jq -c .` puts a value on one line, and `jq -c '.[]'` an array's items"
 
 
 def send(
@@ -82,7 +84,7 @@ def send(
     if options.json:
         output.json_value({"sent": sent})
     else:
-        output.say(f'Sent {output.counted(sent, "message")} to "{name}".')
+        output.say(f'Sent {counted(sent, "message")} to "{name}".')
 
 
 def destination(lw: Client, name: str) -> Queue[Any]:
@@ -176,6 +178,8 @@ class _Upload:
     def _bodies(self, lines: list[str]) -> Iterator[msgspec.Raw]:
         for line in lines:
             if line := line.lstrip("\ufeff").strip():  # files that were joined have a byte-order mark each
+                if line in ("[", "{", "[{"):
+                    raise ValueError(_NOT_LINES)
                 body = _parse(line)
                 self._unconfirmed.append(self._line)
                 yield body
@@ -188,4 +192,4 @@ class _Upload:
         self._bar.update(self._task, description=f"{self._sent:,} sent")
 
     def _so_far(self) -> str:
-        return f"sent {output.counted(self._sent, 'message')}" + f", up to line {self._last_sent}" * bool(self._sent)
+        return f"sent {counted(self._sent, 'message')}" + f", up to line {self._last_sent}" * bool(self._sent)

@@ -13,6 +13,7 @@ from latchwork import AsyncClient, Client, WorkerInfo
 from latchwork._cli import output, reloading
 from latchwork._cli.arguments import Grace, Port, one_of
 from latchwork._cli.command import ApplicationError, Options
+from latchwork._core.plurals import counted
 from latchwork._worker import hosting
 from latchwork._worker.options import WorkerOptions
 
@@ -102,7 +103,7 @@ def _worker_row(worker: WorkerInfo) -> list[output.Cell]:
     elif worker.leaving:
         state = output.styled("shutting down", "yellow")
     elif worker.long_runs:
-        state = output.styled(output.counted(len(worker.long_runs), "long run"), "yellow")
+        state = output.styled(counted(len(worker.long_runs), "long run"), "yellow")
     up = output.when(worker.since)
     return [worker.host, str(worker.pid), up, state, ", ".join(worker.queues), ", ".join(worker.jobs)]
 

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 import psutil
 
-from latchwork import AsyncLease, Lease
+from latchwork import Lease
 from latchwork._cli import guard
 
 _MARK = "LATCHWORK_GUARD"
 
 
 class Supervised:
-    def __init__(self, lease: Lease | AsyncLease, ttl: float) -> None:
+    def __init__(self, lease: Lease, ttl: float) -> None:
         self._lease = lease
         # A lease that is being renewed always has more than half of its ttl left.
         self._stop_ahead = min(ttl / 3, 7)

@@ -13,6 +13,7 @@ from latchwork._cli.demo import scenes
 from latchwork._cli.demo.actors import ROUNDS
 from latchwork._cli.demo.cast import Cast, Stalled
 from latchwork._cli.serving import dashboard
+from latchwork._core.plurals import counted
 from latchwork.testing import sandbox
 
 _SCENES = {
@@ -34,7 +35,7 @@ def demo(
         output.say("Real processes, on a private server that is thrown away afterwards.")
         tickers = [cast.start("ticker") for _ in range(scenes.TICKERS)]
         if wrong := _play(lw, cast):
-            output.say(f"{output.counted(wrong, 'observation')} went wrong.", "bold red")
+            output.say(f"{counted(wrong, 'observation')} went wrong.", "bold red")
             raise typer.Exit(1)
         output.say(f"All as promised, in {time.monotonic() - started:.1f} s.", "bold green")
         if serve:
