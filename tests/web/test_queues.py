@@ -169,3 +169,8 @@ def test_long_number_keeps_its_digits_and_a_number_serves_as_an_id(client, api):
     assert api.post("messages/cancel", queue="q", id=42) == {"outcome": "removed"}
     client.queue("q").send(1, id="1e3")
     assert api.get("message", queue="q", id="1e3")["id"] == "1e3"
+
+
+def test_a_missing_or_unknown_argument_is_named_in_plain_words(api):
+    assert api.http.get("/api/queue").json() == {"error": "name is missing"}
+    assert api.http.get("/api/queue?name=q&nmae=q").json() == {"error": "this request takes no 'nmae'"}

@@ -30,6 +30,26 @@ def test_the_listing_goes_on_after_an_id(api, client):
     assert 'latchwork_queue_schedules{queue="reports"} 3.0' in api.http.get("/metrics").text
 
 
+@pytest.mark.parametrize(
+    ("asked", "ids", "earlier", "more"),
+    [
+        ({"before": "c"}, ["b1", "b2"], True, True),
+        ({"before": "b"}, ["a"], False, True),
+        ({"before": "z"}, ["b2", "c"], True, False),
+        ({"before": "a"}, [], False, False),
+        ({"prefix": "b"}, ["b", "b1"], False, True),
+        ({"prefix": "b", "after": "b1"}, ["b2"], True, False),
+        ({"prefix": "b", "before": "b1"}, ["b"], False, True),
+        ({"tag": "2", "before": "b2"}, ["b1"], False, True),
+    ],
+)
+def test_the_listing_goes_both_ways(api, client, asked, ids, earlier, more):
+    made = (Recurring(None, id=id, every=3600, tag=str(len(id))) for id in ["a", "b", "b1", "b2", "c"])
+    client.queue("reports").schedule_many(made)
+    page = api.get("schedules", queue="reports", limit=2, **asked)
+    assert ([one["id"] for one in page["schedules"]], page["earlier"], page["more"]) == (ids, earlier, more)
+
+
 def test_a_bad_schedule_is_refused(api):
     response = api.http.post("/api/schedules/save", json={"queue": "q", "id": 1, "body": 1, "cron": "61 * * * *"})
     assert (response.status_code, "cron expression" in response.json()["error"]) == (400, True)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, json
+from msgspec import Meta, Raw
 from starlette.exceptions import HTTPException
 
 from latchwork import AsyncClient, Cancelled, Message, Receipt
@@ -20,7 +20,7 @@ from latchwork._messages.store import lasting_id, repeatable
 from latchwork._messages.types import State
 from latchwork.web import _views
 from latchwork.web._views import View
-from latchwork.web._wire import Arguments, Counted, OneMessage
+from latchwork.web._wire import Arguments, Counted, OneMessage, body_and_options
 
 _MOST_GROUPED = 1000
 _MOST_GROUPS = 10
@@ -193,11 +193,10 @@ class MessageReadings:
 
 
 async def send(client: AsyncClient, given: Sending) -> Receipt:
-    json.decode(given.body)  # checked, but sent as it was written: a float would round a long number
-    options = {name: getattr(given, name) for name in given.__struct_fields__ if name not in ("queue", "body")}
+    body, options = body_and_options(given)
     if given.id is None and given.if_exists == "error" and given.unique_for is None:
         options["id"] = lasting_id()
-    return await client.queue(given.queue, Raw).send(Raw(json.format(given.body, indent=-1)), **options)
+    return await client.queue(given.queue, Raw).send(body, **options)
 
 
 async def cancel(client: AsyncClient, given: Cancelling) -> dict[str, Cancelled]:

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, json
+from msgspec import Meta, Raw
 from starlette.exceptions import HTTPException
 
-from latchwork import AsyncClient, AsyncQueueSchedule
+from latchwork import AsyncClient, AsyncQueue, AsyncQueueSchedule
 from latchwork.web import _views
 from latchwork.web._views import View
-from latchwork.web._wire import Arguments
+from latchwork.web._wire import Arguments, body_and_options
 
 _UNKNOWN = "the queue has no schedule with this id"
 
@@ -24,6 +24,7 @@ class Browsing(Arguments):
     queue: str
     tag: str = ""
     after: str = ""
+    before: str = ""
     prefix: str = ""
     broken: bool = False
     limit: Annotated[int, Meta(ge=1, le=200)] = 25
@@ -57,22 +58,40 @@ class ScheduleReadings:
         return {"schedules": self.schedules, "schedule": self.schedule}
 
     async def schedules(self, given: Browsing) -> View:
-        queue, page = self._client.queue(given.queue, Raw), list[View]()
         if given.prefix and (given.tag or given.broken):
             raise ValueError("prefix goes with neither tag nor broken")
-        if given.prefix and not given.after and (first := await queue.get_schedule(given.prefix)):
-            page.append(_views.schedule(first, whole=False))
-        after = given.after or given.prefix or None
-        async for found in queue.schedules(given.tag or None, after=after, broken=given.broken):
-            if not found.id.startswith(given.prefix):
-                break
-            if len(page) == given.limit:
-                return {"schedules": page, "more": True}
-            page.append(_views.schedule(found, whole=False))
-        return {"schedules": page, "more": False}
+        if given.after and given.before:
+            raise ValueError("give after or before, not both")
+        queue = self._client.queue(given.queue, Raw)
+        if given.before:
+            page = (await _following(queue, given, given.before, given.limit, reverse=True))[::-1]
+        else:
+            page = await _following(queue, given, given.after, given.limit)
+        if not page:
+            return {"schedules": [], "earlier": False, "more": False}
+        return {
+            "schedules": [_views.schedule(found, whole=False) for found in page],
+            "earlier": bool(await _following(queue, given, page[0].id, 1, reverse=True)),
+            "more": bool(await _following(queue, given, page[-1].id, 1)),
+        }
 
     async def schedule(self, given: OneSchedule) -> View:
         return _views.schedule(await _find(self._client, given), whole=True)
+
+
+async def _following(
+    queue: AsyncQueue[Raw], given: Browsing, id: str, count: int, *, reverse: bool = False
+) -> list[AsyncQueueSchedule[Raw]]:
+    """The next schedules that `given` asks for, from beyond an id. Without one, from the first."""
+    page = []
+    if given.prefix and not id and (exact := await queue.get_schedule(given.prefix)):
+        page.append(exact)
+    after = id or given.prefix or None
+    async for found in queue.schedules(given.tag or None, after=after, broken=given.broken, reverse=reverse):
+        if len(page) == count or not found.id.startswith(given.prefix):
+            break
+        page.append(found)
+    return page
 
 
 async def _find(client: AsyncClient, given: OneSchedule) -> AsyncQueueSchedule[Any]:
@@ -82,9 +101,8 @@ async def _find(client: AsyncClient, given: OneSchedule) -> AsyncQueueSchedule[A
 
 
 async def save(client: AsyncClient, given: Saving) -> View:
-    json.decode(given.body)  # checked, but stored as it was written: a float would round a long number
-    options = {name: getattr(given, name) for name in given.__struct_fields__ if name not in ("queue", "body")}
-    await client.queue(given.queue, Raw).schedule(Raw(json.format(given.body, indent=-1)), **options)
+    body, options = body_and_options(given)
+    await client.queue(given.queue, Raw).schedule(body, **options)
     return _views.schedule(await _find(client, given), whole=False)
 
 

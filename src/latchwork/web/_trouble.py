@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from latchwork import AsyncJob, Holder, LockStatus, OutboxStatus, QueueStats, ServerInfo, Waiter, WorkerInfo
 from latchwork._core.headlines import headline
+from latchwork._core.plurals import counted
 from latchwork._redis import health
 
 _TOO_LONG = 30
@@ -60,24 +61,21 @@ def of_queue(stats: QueueStats) -> Iterator[Trouble]:
     overdue = stats.overdue + stats.schedules_due
     backlog = f"{overdue:,} overdue, the oldest by {_span(stats.lateness)}"
     if stats.paused:
-        yield Trouble("warning", f"Paused, with {backlog}" if overdue else "Paused", age=stats.lateness or None)
+        yield Trouble("warning", f"Paused, with {backlog}" if stats.lateness else "Paused", age=stats.lateness or None)
     elif stats.is_unattended:
         yield Trouble("error", f"No worker: {backlog}", age=stats.lateness)
     elif stats.is_behind:
         yield Trouble("error", f"Falling behind: {backlog}", age=stats.lateness)
     if lost := stats.abandoned:
-        yield Trouble("error", f"{lost:,} run{'s' * (lost != 1)} crashed, and no worker has taken over", "running")
+        yield Trouble("error", f"{counted(lost, 'run')} crashed, and no worker has taken over", "running")
     if stats.halted:
-        yield Trouble("error", f"{stats.halted:,} key{'s' * (stats.halted != 1)} halted by a dead message", "keys")
+        yield Trouble("error", f"{counted(stats.halted, 'key')} halted by a dead message", "keys")
     if stats.stuck:
-        keys = f"{stats.stuck:,} key{'s' * (stats.stuck != 1)}"
-        yield Trouble("error", f"{keys} stuck on one message for over an hour", "keys")
+        yield Trouble("error", f"{counted(stats.stuck, 'key')} stuck on one message for over an hour", "keys")
     if broken := stats.schedules_broken:
-        yield Trouble(
-            "error", f"{broken:,} schedule{'s' * (broken != 1)} that a worker could not evaluate", "schedules"
-        )
+        yield Trouble("error", f"{counted(broken, 'schedule')} that a worker could not evaluate", "schedules")
     if stats.dead:
-        yield Trouble("error", f"{stats.dead:,} dead message{'s' * (stats.dead != 1)}", "dead")
+        yield Trouble("error", counted(stats.dead, "dead message"), "dead")
 
 
 def of_outbox(outbox: OutboxStatus) -> Iterator[Trouble]:
@@ -87,7 +85,7 @@ def of_outbox(outbox: OutboxStatus) -> Iterator[Trouble]:
     elif outbox.is_behind:
         yield Trouble("error", f"Falling behind: {backlog}", age=outbox.lateness)
     if outbox.set_aside:
-        yield Trouble("error", f"{outbox.set_aside:,} row{'s' * (outbox.set_aside != 1)} set aside")
+        yield Trouble("error", f"{counted(outbox.set_aside, 'row')} set aside")
 
 
 def of_job(job: AsyncJob) -> Iterator[Trouble]:

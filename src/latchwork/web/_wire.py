@@ -51,8 +51,19 @@ async def arguments(request: Request, kind: type[_A]) -> _A:
         raise ValueError("the request is not valid UTF-8") from None
 
 
+def body_and_options(given: Any) -> tuple[msgspec.Raw, dict[str, Any]]:
+    """Of a request that stores a body in a queue. That is checked but not decoded: a float would round it."""
+    options = msgspec.structs.asdict(given)
+    del options["queue"]
+    body = options.pop("body")
+    msgspec.json.decode(body)
+    return msgspec.Raw(msgspec.json.format(body, indent=-1)), options
+
+
 def plain(error: Exception) -> str:
     """Without msgspec's notation for types and places."""
+    if field := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", str(error), re.DOTALL):
+        return f"{field[2]} is missing" if field[1] == "missing required" else f"this request takes no {field[2]!r}"
     text, _, place = str(error).partition(" - at `$.")
     if not place:
         return text

@@ -425,3 +425,18 @@ def test_who_waits_for_whom_is_shown(page, enter, client):
         enter(at="locks")
         expect(page.locator(".card", has_text="Who waits for whom")).to_contain_text("outerinner")
     waiter.join()
+
+
+@pytest.mark.parametrize(("place", "title"), [("queue", "Queues"), ("job?name=", "Jobs"), ("workers/", "Workers")])
+def test_an_address_without_a_name_leads_to_the_listing(page, enter, place, title):
+    enter(at=place)
+    expect(page.locator("h1")).to_have_text(title)
+
+
+def test_schedules_page_both_ways(page, enter, mail):
+    mail.schedule_many(Recurring(n, id=f"s{n:02}", every=3600) for n in range(60))
+    enter(at=f"{MAIL}&view=schedules")
+    for link, first in ("Later", "s25"), ("Later", "s50"), ("Earlier", "s25"), ("Earlier", "s00"):
+        page.get_by_role("link", name=link).click()
+        expect(page.locator("tbody .name").first).to_have_text(first)
+    expect(page.get_by_role("link", name="Earlier")).to_have_count(0)

@@ -48,6 +48,9 @@ export const segments = (links) =>
     ),
   );
 
+/** One of a pager's links. Without an address it is greyed out. */
+export const step = (text, to) => h("a", { key: text, href: to }, text);
+
 export const facts = (...all) =>
   h(
     "div.facts",

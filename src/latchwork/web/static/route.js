@@ -2,6 +2,9 @@
 
 import { keepToken, query } from "./api.js";
 
+/** The pages that show one thing, and the listing that stands in for each when no name is given. */
+const LISTINGS = new Map(Object.entries({ queue: "queues", job: "jobs" }));
+
 export function href(page, values = {}) {
   const search = String(query(values));
   return `#/${page}${search && "?"}${search}`;
@@ -13,8 +16,9 @@ export function current() {
     keepToken(token);
     history.replaceState(null, "", "#/");
   }
-  const [, page, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return { page, values: Object.fromEntries(new URLSearchParams(search)) };
+  const [, page, search] = location.hash.match(/^#?\/?([^?]*?)\/?(?:\?|$)(.*)$/);
+  const values = Object.fromEntries([...new URLSearchParams(search)].filter(([, value]) => value));
+  return { page: values.name ? page : (LISTINGS.get(page) ?? page), values };
 }
 
 export const refresh = () => dispatchEvent(new Event("refresh"));

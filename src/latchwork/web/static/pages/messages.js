@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { ask, confirmed, notify } from "../dialogs.js";
 import { h } from "../dom.js";
 import { number, plural, quoted, visible } from "../format.js";
-import { action, actions, card, count, empty, finder, name, segments, steady, table } from "../parts.js";
+import { action, actions, card, count, empty, finder, name, segments, steady, step, table } from "../parts.js";
 import { href } from "../route.js";
 import { instantFields, instantOf } from "../times.js";
 import { messageRow } from "./message.js";
@@ -104,15 +104,14 @@ function pager({ messages: rows, earlier, more, counts }, state, to) {
     const submit = (form) => (location.hash = to({ since: instantOf(form) }));
     ask({ title: "Go to a time", content: instantFields(`Show those ${order} from`, true), verb: "Go", submit });
   }
-  const step = (text, place, isPossible) => h("a", { key: text, href: isPossible && to(place) }, text);
   return h(
     "p.foot",
     h("span", `${number(rows.length)} of ${number(counts[state])}, by the time ${order}`),
     h("a", { href: to({}), onclick: jump }, "Go to a time"),
-    step("First", {}, earlier || !rows.length),
-    step("Earlier", { before: rows[0]?.cursor ?? "end" }, earlier),
-    step("Later", { after: rows.at(-1)?.cursor }, more),
-    step("Last", { before: "end" }, more || !rows.length),
+    step("First", (earlier || !rows.length) && to({})),
+    step("Earlier", earlier && to({ before: rows[0]?.cursor ?? "end" })),
+    step("Later", more && to({ after: rows.at(-1)?.cursor })),
+    step("Last", (more || !rows.length) && to({ before: "end" })),
   );
 }
 

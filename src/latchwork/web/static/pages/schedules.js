@@ -4,18 +4,19 @@ import { get } from "../api.js";
 import { atOnce, confirmed } from "../dialogs.js";
 import { h } from "../dom.js";
 import { number, quoted, visible } from "../format.js";
-import { action, actions, badge, card, empty, finder, name, segments, table, when } from "../parts.js";
+import { action, actions, badge, card, empty, finder, name, segments, step, table, when } from "../parts.js";
 import { href } from "../route.js";
 import { timetable } from "./jobs.js";
 import { pauseButton } from "./queues.js";
 
-export async function schedules({ name: queue, prefix, tag, broken, after }) {
+export async function schedules({ name: queue, prefix, tag, broken, after, before }) {
   const [page, tagged] = await Promise.all([
-    get("schedules", { queue, prefix, tag, broken, after }),
+    get("schedules", { queue, prefix, tag, broken, after, before }),
     prefix && get("schedules", { queue, tag: prefix, limit: 1 }),
   ]);
   const to = (values) => href("queue", { name: queue, view: "schedules", ...values });
   const text = prefix ?? tag;
+  const isAdrift = Boolean(after || before) && !page.schedules.length;
   const subject = (one) => [
     name(one.id),
     one.running > 0 && badge("ok", `${number(one.running)} running`),
@@ -43,14 +44,18 @@ export async function schedules({ name: queue, prefix, tag, broken, after }) {
       ["Last run", lastRun, "double"],
       ["", (one) => controls(queue, one), "controls"],
     ]),
-    !page.schedules.length && empty(none),
-    (after || page.more) &&
-      h(
-        "p.foot",
-        h("span", "In the order of their ids"),
-        h("a", { href: Boolean(after) && to({ prefix, tag, broken }) }, "First"),
-        h("a", { href: page.more && to({ prefix, tag, broken, after: page.schedules.at(-1).id }) }, "Later"),
-      ),
+    !page.schedules.length && empty(isAdrift ? "This part of the list is empty." : none),
+    (page.earlier || page.more || isAdrift) && pager(page, (place) => to({ prefix, tag, broken, ...place })),
+  );
+}
+
+function pager({ schedules: rows, earlier, more }, to) {
+  return h(
+    "p.foot",
+    h("span", "In the order of their ids"),
+    step("First", (earlier || !rows.length) && to({})),
+    step("Earlier", earlier && to({ before: rows[0].id })),
+    step("Later", more && to({ after: rows.at(-1).id })),
   );
 }
 
