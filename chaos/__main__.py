@@ -1,42 +1,37 @@
-"""Runs the set-ups, each in a process of its own, and prints what they found."""
+"""The command: its options, and the table of what the run found."""
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from chaos import client_faults
+from chaos import client_faults, outbox
+from chaos.checker import Verdict
 from chaos.controls import CONTROLS, control
 from chaos.history import now
-from chaos.run import TOPOLOGIES, Plan, conduct
+from chaos.options import positive
+from chaos.rounds import Goal, Rounds
+from chaos.run import TOPOLOGIES, Plan
 from chaos.server_faults import MAJOR
-from tests.support.processes import Child
 
-_SPARE_SECONDS = 600  # for a run in which every wait for recovery is in vain
-
-
-def positive(text):
-    if not 0 < (number := float(text)) < float("inf"):
-        raise ValueError
-    return number
+_ON_CLIENTS = {*client_faults.FAULTS, *outbox.FAULTS}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m chaos", description="Test latchwork under faults.")
     option = parser.add_argument
     option("--topology", nargs="+", choices=list(TOPOLOGIES), default=list(TOPOLOGIES), help="by default all")
-    option("--seconds", type=positive, default=Plan.seconds, help="for how long faults strike (%(default)s)")
-    option("--rate", type=positive, default=Plan.rate, help="operations per second and topology (%(default)s)")
-    option(
-        "--operations", type=positive, default=0, help="go on, for up to half as long again, until there are so many"
-    )
+    option("--seconds", type=positive, default=Plan.seconds, help="for how long faults strike in a round (%(default)s)")
+    option("--rate", type=positive, default=Plan.rate, help="lone operations per second and set-up (%(default)s)")
+    option("--burst-rate", type=positive, default=Plan.burst_rate, help="and those in bursts (%(default)s)")
+    option("--total-faults", type=positive, default=0, help="run rounds until there are so many faults")
+    option("--total-operations", type=positive, default=0, help="and so many operations")
+    option("--minutes", type=positive, default=Goal.seconds, help="stop the faults after so long, whatever the totals")
     option("--seed", type=int, default=Plan.seed, help="decides the faults and the workload (%(default)s)")
     option(
         "--faults",
@@ -52,61 +47,55 @@ def main():
 
     folder, began = Path(tempfile.mkdtemp(prefix="latchwork-chaos-")), now()
     print(f"Seed {options.seed}. The history and logs go to {folder}", flush=True)
-    terms = options.seed, options.seconds, options.rate, options.operations / len(set(options.topology))
-    plans = {name: Plan(name, folder / name, *terms, tuple(options.faults)) for name in options.topology}
+    goal = Goal(options.total_faults, options.total_operations, 60 * options.minutes)
     if options.control:
         verdicts = {options.control: control(options.control, Plan("sentinel", folder / "sentinel"))}
     else:
-        verdicts = _conduct_all(list(plans.values()))
+        terms = options.seed, options.seconds, options.rate, options.burst_rate, tuple(options.faults)
+        plans = [Plan(name, folder / name, *terms) for name in dict.fromkeys(options.topology)]
+        verdicts = Rounds(goal, keep=options.keep).conduct(plans)
 
-    summarise(verdicts)
-    violations = sum(verdict.violations.total() for verdict in verdicts.values())
-    print(f"Violations: {violations:,}, in {now() - began:.0f} s with seed {options.seed}.")
-    if not violations and not options.keep:
+    total = Verdict()
+    for verdict in verdicts.values():
+        total.add(verdict)
+    summarise(verdicts, total)
+    print(f"Faults: {total.faults.total():,}. Operations: {total.operations.total():,}.")
+    print(f"Violations: {total.violations.total():,}, in {now() - began:.0f} s with seed {options.seed}.")
+    if not goal.is_met(total):
+        print("The totals were not reached.")
+    if not total.violations and not options.keep:
         shutil.rmtree(folder)
-    return int(violations > 0)
-
-
-def _conduct_all(plans):
-    """One for each core at a time. Any more would starve the proxies, and the checker would blame latchwork."""
-    verdicts, cores = {}, os.cpu_count()
-    for start in range(0, len(plans), cores):
-        with ExitStack() as cleanup:
-            runs = {plan: cleanup.enter_context(Child(conduct, plan)) for plan in plans[start : start + cores]}
-            deadline = now() + max(plan.longest for plan in runs) + _SPARE_SECONDS
-            verdicts |= {plan.topology: run.result(deadline - now()) for plan, run in runs.items()}
-    return verdicts
+    return int(bool(total.violations) or not goal.is_met(total))
 
 
 def _sections(verdict):
-    on_clients = Counter({kind: count for kind, count in verdict.faults.items() if kind in client_faults.FAULTS})
+    on_clients = Counter({kind: count for kind, count in verdict.faults.items() if kind in _ON_CLIENTS})
     return {
         "Faults on clients": on_clients,
         "Faults on servers": verdict.faults - on_clients,
         "Operations": verdict.operations,
+        "Other features in use": verdict.features,
         "Setbacks": verdict.setbacks,
         "Violations": verdict.violations,
     }
 
 
-def summarise(verdicts):
+def summarise(verdicts, total):
     table = Table()
     table.add_column()
     for name in [*verdicts, "all"]:
         table.add_column(name, justify="right")
-    sections = [_sections(verdict) for verdict in verdicts.values()]
+    sections = [_sections(verdict) for verdict in [*verdicts.values(), total]]
     for section in sections[0]:
         columns = [one[section] for one in sections]
-        columns.append(sum(columns, Counter()))
         table.add_row(section, *(f"{column.total():,}" for column in columns), style="bold")
         for kind in sorted(columns[-1]):
             table.add_row(f"  {kind}", *(f"{column[kind]:,}" for column in columns))
         table.add_section()
     Console(width=120).print(table)
     for name, verdict in verdicts.items():
-        for rule, examples in verdict.examples.items():
-            for example in examples:
-                print(f"{name}, {rule}: {example}")
+        for line in verdict.evidence():
+            print(f"{name}, {line}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, defaultdict, deque
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache
 
 from chaos import children, keys, outbox, schedules, sharing
 from chaos.history import History
@@ -29,12 +30,24 @@ LONGEST_STALL = FAILURE_TIMEOUT + 3 + 2
 """What a replica's fault may cost, and 2 s more for the clients' own faults and pauses."""
 CLOCK_ERROR = 0.002
 EXAMPLES = 5
+_OPERATIONS = {"acquire", "release", "send", "cancel", "handle", "tick"}
+_FEATURES = {
+    "queued": "keyed send",
+    "changed": "change of a schedule",
+    "scheduled tick": "tick of a schedule",
+    "begin": "run in a child",
+    "applied": "outbox row handled",
+    "waiting": "wait for a second lock",
+    "slot": "limiter's slot",
+}
 
 
 @dataclass
 class Verdict:
     faults: Counter = field(default_factory=Counter)
     operations: Counter = field(default_factory=Counter)
+    features: Counter = field(default_factory=Counter)
+    """How much the other features were used. These do not add to the operations."""
     setbacks: Counter = field(default_factory=Counter)
     """What faults are allowed to cause. These show that they were felt."""
     violations: Counter = field(default_factory=Counter)
@@ -45,9 +58,26 @@ class Verdict:
             self.faults[event["kind"]] += 1
         elif event["topic"] == "setback":
             self.setbacks[event["kind"]] += 1
-        elif event["kind"] in ("acquire", "release", "send", "cancel", "handle", "tick"):
-            self.operations[event["kind"]] += 1
+        elif event["kind"] in _OPERATIONS:
+            # One call is one operation, however many locks it takes or messages it sends.
+            self.operations[event["kind"]] += not event.get("same_call")
+        elif event["kind"] in _FEATURES:
+            self.features[_FEATURES[event["kind"]]] += 1
         return event
+
+    def note(self, rule, evidence):
+        self.violations[rule] += 1
+        if self.violations[rule] <= EXAMPLES:
+            self.examples[rule].append(evidence)
+
+    def evidence(self):
+        return [f"{rule}: {example}" for rule, examples in self.examples.items() for example in examples]
+
+    def add(self, other):
+        for name in ("faults", "operations", "features", "setbacks", "violations"):
+            getattr(self, name).update(getattr(other, name))
+        for rule, examples in other.examples.items():
+            self.examples[rule] += examples
 
 
 def check(events):
@@ -73,10 +103,8 @@ def check(events):
             for name, evidence in rule(case):
                 if isinstance(name, _Allowed):
                     verdict.setbacks[str(name)] += 1
-                    continue
-                verdict.violations[name] += 1
-                if verdict.violations[name] <= EXAMPLES:
-                    verdict.examples[name].append(evidence)
+                else:
+                    verdict.note(name, evidence)
     return verdict
 
 
@@ -92,8 +120,11 @@ class _Case:
     """The history, and the small parts of it that several rules consult."""
 
     def __init__(self, history):
-        self.events, self.subjects = history.events, history.subjects
+        self.events, self.subjects, self.last_at = history.events, history.subjects, history.last_at
         self.faults = sorted(history.events("fault"), key=lambda fault: fault.at)
+        self._faults_on = defaultdict(list)
+        for fault in self.faults:
+            self._faults_on[fault.subject].append(fault)
         self.losses = list(allowed_losses(history.events("server")))
         self.whole_at = [fact.at for fact in history.events("server") if fact.kind == "whole"]
         self.reports = [event for event in history.events("loss") if event.kind == "reported"]
@@ -103,11 +134,11 @@ class _Case:
 
     def silenced(self, who, start, end):
         """For how long between these times a process's own faults kept it from the servers."""
-        own = (fault for fault in self.faults if fault.subject == who and fault.silences)
+        own = (fault for fault in self._faults_on[who] if fault.silences)
         return sum(max(0, min(fault.until, end) - max(fault.at, start)) for fault in own)
 
     def death(self, who):
-        kills = (fault.at for fault in self.faults if (fault.subject, fault.kind) == (who, "kill client"))
+        kills = (fault.at for fault in self._faults_on[who] if fault.kind == "kill client")
         return next(kills, float("inf"))
 
 
@@ -167,13 +198,14 @@ def _tokens(case):
 
 
 def _messages(case):
+    losses_of = cache(lambda queue: [loss for loss in case.losses if loss.shard.has_queue(queue)])
     for id, events in case.subjects("message"):
         seen = defaultdict(list)
         for event in events:
             seen[event.kind].append(event)
         runs, answer = seen["handle"], next(iter(seen["cancel"]), None)
         (asked,) = seen["sending"]
-        losses = [loss for loss in case.losses if loss.shard.has_queue(asked.queue)]
+        losses = losses_of(asked.queue)
         # A cancel that met a claim, or got no answer, may have ended the message.
         may_be_cancelled = seen["cancelling"] and not (answer and answer.outcome == "not_found")
         if seen["send"] and not (any(run.done for run in runs) or seen["dead"] or may_be_cancelled):
@@ -276,11 +308,12 @@ def _outbox(case):
 def _stalls(case):
     """While only replicas are struck, their shard must go on granting locks, but for a short stall."""
     spells = [fact for fact in case.events("server") if fact.kind == "spared"]
-    moments = [[spell.at, spell.until] for spell in spells]
+    starts, moments = [spell.at for spell in spells], [[spell.at, spell.until] for spell in spells]
     for grant in (look for look in case.events("lock") if look.kind == "acquire"):
-        for spell, granted in zip(spells, moments, strict=True):
-            if spell.at < grant.at < spell.until and Shard(spell.slots).has_lock(grant.subject):
-                granted.append(grant.at)
+        if (latest := bisect.bisect_left(starts, grant.at) - 1) >= 0:  # spells never overlap
+            spell = spells[latest]
+            if grant.at < spell.until and Shard(spell.slots).has_lock(grant.subject):
+                moments[latest].append(grant.at)
     for spell, granted in zip(spells, moments, strict=True):
         for start, end in itertools.pairwise(sorted(granted)):
             if end - start > LONGEST_STALL:

@@ -11,7 +11,8 @@ from functools import cache
 from chaos.history import Recorder, now
 
 QUEUE = "children"
-FATES = {"succeed": 14, "die once": 2, "hang once": 2, "leave a daemon": 1}
+FATES = {"succeed": 120, "die once": 2, "hang once": 2, "leave a daemon": 1}
+"""Deaths are few, as the next child's start costs as much as several hundred operations."""
 TIMEOUT = 0.5
 KILLING = 3
 """For how long a process may still be seen once it should be killed, on a machine as busy as a chaos run makes it."""

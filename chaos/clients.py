@@ -1,24 +1,22 @@
 """One client's place in a run: its proxies, which stay, and its process, which is replaced when it is killed."""
 
 import itertools
-import os
 from collections import deque
 from contextlib import ExitStack
-from pathlib import Path
 
 from chaos import workload
-from tests.support.processes import Child
+from chaos.forking import Copy
 from tests.support.proxy import Proxy
 
 
 class Client:
-    def __init__(self, number, deployment, *, seed, source, **shared):
+    def __init__(self, number, deployment, template, background, *, seed, **shared):
         self.own = f"{'async' if number % 2 else 'sync'}{number}"
         self._lives = itertools.count(1)
-        self._seed, self._source = seed, source
+        self._seed, self._template = seed, template
         with ExitStack() as cleanup:
             servers = [*deployment.nodes, *getattr(deployment, "sentinels", [])]
-            self.proxies = [cleanup.enter_context(Proxy(server)) for server in servers]
+            self.proxies = [cleanup.enter_context(Proxy(server, background)) for server in servers]
             for proxy in self.proxies:
                 proxy.requests = deque(maxlen=0)  # its log would grow for ever
             routes = {server.port: proxy.port for server, proxy in zip(servers, self.proxies, strict=True)}
@@ -31,5 +29,4 @@ class Client:
     def start(self):
         self.who = f"{self.own}.{next(self._lives)}"
         role = workload.Role(self.who, seed=f"{self._seed} {self.who}", **self._role)
-        path = os.pathsep.join([str(Path(__file__).parents[1]), str(self._source)])
-        self.child = Child(workload.main, role, env={"PYTHONPATH": path})
+        self.child = Copy(self._template, workload.main, role)

@@ -32,13 +32,16 @@ def read(folder, offsets=None):
     """Every event. Given the same `offsets` again, only those that are new."""
     offsets = {} if offsets is None else offsets
     for path in sorted(folder.glob("*.jsonl")):
+        if path.stat().st_size == offsets.get(path):
+            continue
         with path.open("rb") as lines:
-            lines.seek(offsets.setdefault(path, 0))
+            lines.seek(offset := offsets.get(path, 0))
             for line in lines:
                 if not line.endswith(b"\n"):
                     break  # still being written, or torn by a kill
-                offsets[path] += len(line)
+                offset += len(line)
                 yield msgspec.json.decode(line)
+        offsets[path] = offset
 
 
 class History:
@@ -58,6 +61,10 @@ class History:
     def subjects(self, topic):
         """Each lock, message or tick, with its events in order."""
         return itertools.groupby(self.events(topic), lambda event: event.subject)
+
+    def last_at(self, *topics):
+        found = (self._db.execute("SELECT max(at) FROM events WHERE topic = ?", [topic]) for topic in topics)
+        return max(rows.fetchone()[0] or 0 for rows in found)
 
     def close(self):
         self._db.close()

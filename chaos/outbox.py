@@ -4,6 +4,7 @@ They share one SQLite file. Its table of orders is the truth about which transac
 """
 
 import itertools
+import logging
 import random
 import threading
 import time
@@ -11,13 +12,15 @@ from collections import defaultdict
 from contextlib import contextmanager, suppress
 
 import latchwork
+from chaos.forking import Copy, Template
 from chaos.history import Recorder, now
-from tests.support.processes import Child, report
+from tests.support.processes import report
 from tests.support.waiting import eventually
 
 QUEUE = "outbox"
 _APPLICATIONS = 2
 _PATIENCE = 60
+FAULTS = {"kill relay", "freeze relay"}
 
 
 def _open(folder):
@@ -31,6 +34,7 @@ def _open(folder):
 def application(who, url, namespace, replicas, folder):
     from latchwork.sqlalchemy import Outbox
 
+    logging.basicConfig(filename=folder / f"{who}.log")
     lw, engine = latchwork.Client(url, namespace=namespace, replicas=replicas), _open(folder)
     outbox, queue, record, rng = Outbox(lw, engine), lw.queue(QUEUE), Recorder(folder, who), random.Random(who)
     queue.handler(lease=3)(lambda message: record("outbox", "applied", message.id, sent=message.sent.timestamp()))
@@ -43,7 +47,7 @@ def application(who, url, namespace, replicas, folder):
 
     threading.Thread(target=work, daemon=True).start()
     for serial in itertools.count():
-        time.sleep(rng.uniform(0, 0.1))
+        time.sleep(rng.uniform(0, 0.5))
         if (folder / "outbox.stop").exists():
             report("stopped")
             threading.Event().wait()
@@ -71,7 +75,7 @@ def running(run):
 
     def start():
         who = f"outbox.{next(lives)}"
-        return Child(application, who, run.servers.url, run.lw.namespace, plan.replicas, plan.folder)
+        return Copy(template, application, who, run.servers.url, run.lw.namespace, plan.replicas, plan.folder)
 
     def strike(rng):
         while not over.wait(rng.uniform(2, 5)):
@@ -94,6 +98,7 @@ def running(run):
 
     query("PRAGMA journal_mode = WAL")
     query("CREATE TABLE orders (id TEXT)")
+    template = Template(__name__, "latchwork.sqlalchemy", "sqlalchemy.dialects.sqlite")
     children = [start() for _ in range(_APPLICATIONS)]
     striker = threading.Thread(target=strike, args=[random.Random(f"{plan.seed} outbox")])
     striker.start()
@@ -113,7 +118,7 @@ def running(run):
             for error in query("SELECT error FROM latchwork_outbox WHERE set_aside"):
                 run.record("wrong", "row set aside", "outbox", evidence=error)
     finally:
-        for child in children:
+        for child in [*children, template]:
             child.kill()
         engine.dispose()
 

@@ -3,7 +3,9 @@
 Every client has a schedule of faults, and the servers have two more, so faults overlap.
 """
 
+import compileall
 import itertools
+import os
 import random
 import shutil
 import threading
@@ -17,13 +19,16 @@ from pathlib import Path
 
 import latchwork
 from chaos import client_faults, history, outbox, schedules, server_faults
-from chaos.checker import Verdict, check
+from chaos.checker import check
 from chaos.clients import Client
+from chaos.forking import Template
 from chaos.history import Recorder, now
 from chaos.leftovers import leftovers
 from chaos.losses import FAILURE_TIMEOUT
 from chaos.stage import Stage
 from chaos.workload import ACTIVITIES, NAMESPACE, SERVICES
+from tests.support.blocking import BackgroundLoop
+from tests.support.processes import has_ended
 from tests.support.servers import Cluster, SentinelGroup, Server
 from tests.support.waiting import eventually
 
@@ -38,7 +43,8 @@ _HARMLESS = {"skew clock", "cut connections", "drop reply", *server_faults.MINOR
 """These keep nobody from the servers, so they excuse neither a second run of a tick nor a second holder."""
 _CLIENTS = 4
 _PATIENCE = 60
-_PROGRESS_EVERY = 15
+_CALM = 15
+_ROOT = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -47,10 +53,10 @@ class Plan:
     folder: Path
     seed: int = 1
     seconds: float = 20
-    rate: float = 150
-    """Operations per second that the clients aim for together."""
-    operations: float = 0
-    """If there are fewer after `seconds`, the faults go on."""
+    rate: float = 60
+    """Operations per second that the clients aim for together, in calls that each come by themselves."""
+    burst_rate: float = 200
+    """And in calls that come many at once."""
     faults: tuple[str, ...] = ()
     """If any are named, these are the major faults on the servers. They strike in order, and each at least once."""
     replicas: int | None = None
@@ -58,18 +64,26 @@ class Plan:
     """From where the clients import latchwork."""
 
     @property
-    def longest(self):
-        return 1.5 * self.seconds
+    def stop_file(self):
+        """Once this exists, no more faults begin."""
+        return self.folder / "stop"
 
 
 def conduct(plan, scenario=None):
     """Run the seeded schedule, or another scenario, and return the verdict. The history stays in the plan's folder."""
     plan.folder.mkdir(parents=True)
+    perform(plan, scenario)
+    return check(history.read(plan.folder))
+
+
+def perform(plan, scenario=None):
+    # Each child of a handler imports latchwork anew, and would compile it too where Python is told to save nothing.
+    for folder in (plan.source / "latchwork", _ROOT / "chaos"):
+        compileall.compile_dir(folder, quiet=2)
     with ExitStack() as cleanup:
         run = Run(plan, cleanup)
         with run.guarded("run broke off"):
             (scenario or _seeded)(run)
-    return check(history.read(plan.folder))
 
 
 def _seeded(run):
@@ -91,15 +105,17 @@ class Run:
         self.lw = cleanup.enter_context(latchwork.Client(self.servers.url, namespace=NAMESPACE))
         role = {"seed": plan.seed, "replicas": plan.replicas, "rate": plan.rate / _CLIENTS, "folder": plan.folder}
         self._epoch = _epoch()
-        role |= {"epoch": self._epoch, "source": plan.source}
-        self.clients = [cleanup.enter_context(closing(Client(n, self.servers, **role))) for n in range(_CLIENTS)]
+        role |= {"epoch": self._epoch, "burst_rate": plan.burst_rate / _CLIENTS}
+        env = {"PYTHONPATH": os.pathsep.join([str(_ROOT), str(plan.source)])}
+        template = cleanup.enter_context(Template("chaos.workload", env=env))
+        # One thread serves every link, as more would spend their time on handing each other the GIL.
+        loop = self.servers.network.background if self.servers.network else cleanup.enter_context(BackgroundLoop())
+        clients = (Client(n, self.servers, template, loop, **role) for n in range(_CLIENTS))
+        self.clients = [cleanup.enter_context(closing(client)) for client in clients]
         for client in self.clients:
             imported = Path(client.child.expect("ready", _PATIENCE))
             assert imported.is_relative_to(plan.source), f"{client.who} runs {imported}"
         self._over = threading.Event()
-
-    def say(self, news):
-        print(f"{self.plan.topology:>11}: {news}", flush=True)
 
     @contextmanager
     def guarded(self, kind, subject=""):
@@ -118,27 +134,14 @@ class Run:
             for client in self.clients:
                 threads.submit(self._strike_client, client)
             try:
-                self._watch()
+                deadline = now() + self.plan.seconds
+                while now() < deadline and not self.plan.stop_file.exists():
+                    time.sleep(0.5)
                 time_is_up.set()
                 major.result()
             finally:
                 time_is_up.set()
                 self._over.set()
-
-    def _watch(self):
-        plan, began, so_far, offsets = self.plan, now(), Verdict(), {}
-        while True:
-            limit = plan.seconds if so_far.operations.total() >= plan.operations else plan.longest
-            if (left := began + limit - now()) <= 0:
-                return
-            time.sleep(min(left, _PROGRESS_EVERY))
-            for event in history.read(plan.folder, offsets):
-                so_far.count(event)
-                if event["topic"] == "wrong":
-                    self.say(f"{event['kind']}: {event['subject']}")
-            self.say(
-                f"{now() - began:.0f} s, {so_far.faults.total():,} faults, {so_far.operations.total():,} operations"
-            )
 
     def _schedule(self, faults, name, pauses, over, named=()):
         """Those named, in turn, or else all in shuffled rounds, so that each kind comes up as often as the others.
@@ -155,7 +158,7 @@ class Run:
     def _strike_client(self, client):
         with self.guarded("run broke off", client.own):
             for kind, fault in self._schedule(client_faults.FAULTS, client.own, (1, 7), self._over):
-                assert client.child.process.poll() is None, f"it ended: {client.child.values('raised')}"
+                assert not has_ended(client.child.pid), f"it ended: {client.child.values('raised')}"
                 who, began = client.who, now()
                 if fault(client) is not False:
                     self.note_fault(kind, who, began)
@@ -187,14 +190,14 @@ class Run:
 
     def recover(self):
         """Give each process time to succeed again at everything. The checker finds those that did not."""
-        self.say("the faults are over; waiting for the clients to recover")
         for client in self.clients:
             self.record("recovery", "calm", client.who, activities=[*ACTIVITIES, *SERVICES])
             client.child.tell("calm")
-        deadline = now() + _PATIENCE
+        began = now()
         for client in self.clients:
             with suppress(AssertionError):
-                client.child.expect("recovered", deadline - now())
+                client.child.expect("recovered", began + _PATIENCE - now())
+        time.sleep(max(0, began + _CALM - now()))  # faults excuse a slow end to a deadlock, so some must come now
 
     def look_for_reports(self):
         """Note the losses that `doctor` and the metrics would show."""
@@ -219,7 +222,6 @@ class Run:
         self._order("exit", "returned")
 
     def look_for_leftovers(self):
-        self.say("drained; waiting for the last receipts to be swept")
         self._await_none("leftover key", partial(leftovers, self.lw, self.servers))
 
     def _order(self, order, answer):

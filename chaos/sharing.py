@@ -44,9 +44,10 @@ class Sharing:
         await asyncio.sleep(rng.choice([0.002, 0.002, 0.002, 0.3]))
         until = now()
         terms = {"at": since, "asked": asked, "until": until if lease.held else None, "limit": 1, "shared": False}
-        for name, token in lease.tokens.items():
-            self._record("lock", "acquire", name, token=token, **terms)
+        for number, (name, token) in enumerate(lease.tokens.items()):
+            self._record("lock", "acquire", name, token=token, same_call=number > 0, **terms)
         await result(lease.release())
+        self._record("release", "release")
         return True
 
     async def _crossed(self, rng):
@@ -81,9 +82,10 @@ def rate(case):
     for slot in case.events("slot"):
         recent.appendleft(slot)
         start, total = math.inf, 0
+        forgotten = max((loss.until for loss in case.losses if loss.since <= slot.at), default=-math.inf)
         for earlier in recent:
             start, total = min(start, earlier.asked), total + earlier.cost
-            if any(loss.meets(start, slot.at) for loss in case.losses):
+            if start <= forgotten:
                 break
             if total > BURST + RATE * (slot.at - start + 0.01):
                 yield "over the rate", f"{total} slots from {start:.4f} to {slot.at:.4f}"
@@ -107,7 +109,7 @@ def deadlocks(case):
 
 
 def _waits(case):
-    last = max((event.at for topic in ("wait", "lock") for event in case.events(topic)), default=0)
+    last = case.last_at("wait", "lock")
     for who, events in case.subjects("wait"):
         for wait in events:
             end = next(events, None)

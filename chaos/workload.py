@@ -16,10 +16,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import time_machine
+
 import latchwork
 from chaos import children, keys, schedules, sharing
 from chaos.checker import CLAIM_LEASE
 from chaos.history import Recorder, now
+from chaos.pace import Pace
 from chaos.sharing import result
 from tests.support.processes import listen, report
 
@@ -29,10 +32,12 @@ ACTIVITIES = ["mutex", "readers and writers", "semaphore", "long hold"]
 ACTIVITIES += [f"{kind} {n}" for n in (1, 2, 3) for kind in ("many mutexes", "send")]
 ACTIVITIES += ["keep", *sharing.ACTIVITIES]
 SERVICES = ["handle", "tick"]
-_AUTHORS = 3
+_AUTHORS = 2
 _LOOK_EVERY = 0.05
 _TTL = 2
 _KEEPERS = 10
+_BURST = 40
+_BURSTS_AT_ONCE = 3
 _HAS_CHILDREN = hasattr(latchwork, "LongRun")  # a control runs release 0.1.0
 
 
@@ -47,6 +52,7 @@ class Role:
     """For each server's port, that of the proxy before it. A replica that joins later has none."""
     replicas: int | None
     rate: float
+    burst_rate: float
     seed: str
     folder: Path
     epoch: float
@@ -85,6 +91,15 @@ class _MeantToFail(Exception):
     pass
 
 
+def _delay(rng):
+    """Only a message that is still waiting at a failover can show that the failover lost it."""
+    return rng.choice([0, 0, 0.02, rng.uniform(0, 3), rng.uniform(3, 15)])
+
+
+def _fate(rng):
+    return rng.choices(["succeed", "fail once", "reject", "linger"], [94, 3, 1, 2])[0]
+
+
 class Workload:
     def __init__(self, role):
         self.role = role
@@ -100,7 +115,7 @@ class Workload:
         has_keys = hasattr(latchwork, "KeyStatus")  # the control that runs release 0.1.0 has none
         self.keyed = keys.Keyed(self.lw, self.record, role, CLAIM_LEASE) if has_keys else None
         self.serials = itertools.count()
-        self.next_at = now()
+        self.pace, self.burst_pace = Pace(role.rate), Pace(role.burst_rate)
         self.awaited = set()
         self.is_stopping = False
 
@@ -117,12 +132,11 @@ class Workload:
             authors = range(_AUTHORS if hasattr(latchwork, "Recurring") else 0)  # release 0.1.0 has no schedules
             lanes += [self._start(partial(self._repeat, "schedule", self.author.tend_one, n)) for n in authors]
             lanes += [self._start(partial(self._repeat, "keys", self.keyed.send))] if self.keyed else []
+            lanes += [self._start(partial(self._repeat_bursts, n)) for n in range(_BURSTS_AT_ONCE)]
             report("ready", latchwork.__file__)
             while True:
                 match await asyncio.to_thread(listen):
                     case "skew", seconds:
-                        import time_machine  # here, because it is slow to import
-
                         time_machine.travel(self.role.epoch + now() + seconds).start()
                         report("skewed", time.time() - self.role.epoch - now())
                     case "witness", make_lock:
@@ -154,26 +168,41 @@ class Workload:
     async def _repeat(self, activity, step, lane=0):
         rng = random.Random(f"{self.role.seed} {activity} {lane}")
         while not self.is_stopping:
-            try:
-                if await step(rng):
-                    self._succeeded(activity)
-            except (latchwork.Unavailable, latchwork.LeaseLost, latchwork.LockTimeout, TimeoutError) as error:
-                self.record("setback", type(error).__name__, activity)
-            except Exception:
-                self.record("wrong", "unexpected error", self.role.who, evidence=traceback.format_exc())
-            await self._pace()
+            await self._attempt(activity, step(rng))
+            await self.pace.after(2)  # a step is two operations or so
 
-    async def _pace(self):
-        """The activities share one rate, so they make up for one that is stuck, and for time that a fault took."""
-        interval = 2 / self.role.rate  # a step is two operations or so
-        self.next_at = max(self.next_at + interval, now() - 20)
-        await asyncio.sleep(max(interval, self.next_at - now()))
+    async def _attempt(self, activity, step):
+        try:
+            if await step:
+                self._succeeded(activity)
+        except (latchwork.Unavailable, latchwork.LeaseLost, latchwork.LockTimeout, TimeoutError) as error:
+            self.record("setback", type(error).__name__, activity)
+        except Exception:
+            self.record("wrong", "unexpected error", self.role.who, evidence=traceback.format_exc())
+
+    async def _repeat_bursts(self, lane):
+        """Calls that share a write and its confirmation, and messages that are claimed and acknowledged together."""
+        rng = random.Random(f"{self.role.seed} burst {lane}")
+        while not self.is_stopping:
+            queue, delay = rng.choice(self.queues[: len(SHARED_QUEUES)]), _delay(rng)
+            if not self.role.is_async:
+                steps = [self._send_many(rng, queue, delay)]
+            elif rng.random() < 0.6:
+                contended = rng.choice([self._mutex, self._read_or_write, self._semaphore])
+                steps = [(contended if n < 4 else self._one_of_a_crowd)(rng) for n in range(_BURST)]
+            else:
+                steps = [self._send_to(rng, queue, delay) for _ in range(_BURST)]
+            await asyncio.gather(*(self._attempt("burst", step) for step in steps))
+            await self.burst_pace.after(2 * _BURST)
 
     def _mutex(self, rng):
         return self._lock(rng, f"mutex {rng.randrange(2)}")
 
     def _many_mutexes(self, rng):
         return self._lock(rng, f"one of many {rng.randrange(200)}")
+
+    def _one_of_a_crowd(self, rng):
+        return self._lock(rng, f"one of many {rng.randrange(1000)}", seconds=0.003)
 
     def _read_or_write(self, rng):
         return self._lock(rng, f"book {rng.randrange(2)}", shared=rng.random() < 0.7)
@@ -228,32 +257,46 @@ class Workload:
         await result(lease.release())
         self.record("release", "release", name)
 
-    async def _send(self, rng):
-        # Only a message that is still waiting at a failover can show that the failover lost it.
-        queue, delay = rng.choice(self.queues), rng.choice([0, 0, 0.02, rng.uniform(0, 3), rng.uniform(3, 15)])
-        (fate,) = rng.choices(["succeed", "fail once", "reject", "linger"], [94, 3, 1, 2])
-        id = await self._post(queue, delay, fate)
+    def _send(self, rng):
+        return self._send_to(rng, rng.choice(self.queues), _delay(rng))
+
+    async def _send_to(self, rng, queue, delay):
+        id = await self._post(queue, delay, _fate(rng))
         if rng.random() < 0.25:
             self.record("message", "cancelling", id)
             outcome = await result(queue.cancel(id))
             self.record("message", "cancel", id, outcome=outcome.value)
         return True
 
+    async def _send_many(self, rng, queue, delay):
+        ids, asked = [self._announce(queue)[0] for _ in range(_BURST)], now()
+        items = [latchwork.Outgoing({"due": asked + delay, "fate": _fate(rng)}, delay=delay, id=id) for id in ids]
+        await result(queue.send_many(items))
+        for number, id in enumerate(ids):
+            self.record("message", "send", id, same_call=number > 0)
+
     async def _send_to_a_child(self, rng):
         await asyncio.sleep(rng.uniform(0, 1))
         (fate,) = rng.choices(list(children.FATES), children.FATES.values())
         await self._post(self.lw.queue(children.QUEUE), 0, fate)
 
+    def _announce(self, queue):
+        id, asked = f"{self.role.who}/{next(self.serials)}", now()
+        self.record("message", "sending", id, at=asked, queue=queue.name)
+        return id, asked
+
     async def _post(self, queue, delay, fate):
-        id = f"{self.role.who}/{next(self.serials)}"
-        self.record("message", "sending", id, at=(asked := now()), queue=queue.name)
+        id, asked = self._announce(queue)
         await result(queue.send({"due": asked + delay, "fate": fate}, delay=delay, id=id))
         self.record("message", "send", id)
         return id
 
     async def _start_worker(self, stack):
         for queue in self.queues:
-            declare = queue.handler(lease=CLAIM_LEASE, backoff=latchwork.Backoff(first=0.05, cap=1))
+            concurrency = _BURST if queue.name in SHARED_QUEUES else 5
+            declare = queue.handler(
+                concurrency=concurrency, lease=CLAIM_LEASE, backoff=latchwork.Backoff(first=0.05, cap=1)
+            )
             declare(self._runner(partial(self._handle, queue.name)))
         if _HAS_CHILDREN:
             terms = {

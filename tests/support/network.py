@@ -91,15 +91,15 @@ class Network:
     def __init__(self):
         self.callers, self.cuts, self.links = {}, {}, set()
         self._listeners = {}
-        self._background = BackgroundLoop()
+        self.background = BackgroundLoop()
 
     def cut(self, group, others, *, reset=False):
         """Cut each link between the two groups: silently, or by resetting its connections, old and new."""
-        self._background.call(self._change, dict.fromkeys(_pairs(group, others), "reset" if reset else "silent"))
+        self.background.call(self._change, dict.fromkeys(_pairs(group, others), "reset" if reset else "silent"))
 
     def heal(self, group=None, others=None):
         """End the cuts between two groups, or all. What was sent into a silent cut arrives late, as TCP has it."""
-        self._background.call(self._change, dict.fromkeys(self.cuts if group is None else _pairs(group, others)))
+        self.background.call(self._change, dict.fromkeys(self.cuts if group is None else _pairs(group, others)))
 
     def join(self, server):
         """Return the address that a new server must dial from."""
@@ -109,18 +109,18 @@ class Network:
 
     def open(self, server, routes):
         """Relay each port in `routes` to the server's own port that it maps to."""
-        self._background.call(self._open, server, routes)
+        self.background.call(self._open, server, routes)
 
     def close(self, server):
         """Refuse connections to a server, as its machine does once it has ended."""
-        self._background.call(self._close, server)
+        self.background.call(self._close, server)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._background.call(lambda: self._change({link.pair: "reset" for link in self.links}))
-        self._background.__exit__()
+        self.background.call(lambda: self._change({link.pair: "reset" for link in self.links}))
+        self.background.__exit__()
 
     def _change(self, cuts):
         self.cuts = {pair: how for pair, how in {**self.cuts, **cuts}.items() if how}

@@ -32,19 +32,20 @@ import psutil
 from tests.support.reaper import launch
 
 _ROOT = Path(__file__).parents[2]
-_parent = None
+parent = None
+"""In a child: its end of the pipe."""
 _reporting = threading.Lock()
 
 
 def report(event, value=None):
     """In a child: tell the test that `event` happened. What was reported survives a kill."""
     with _reporting:
-        _parent.send((event, value))
+        parent.send((event, value))
 
 
 def listen():
     """In a child: wait for the test's next `tell`, and return its value."""
-    return _parent.recv()
+    return parent.recv()
 
 
 def has_ended(pid):
@@ -67,13 +68,8 @@ class Child:
         self._changed = threading.Condition()
         self._silent = False
         self._pipe, theirs = multiprocessing.Pipe()
-        path = os.pathsep.join([str(_ROOT), str(_ROOT / "src")])  # this checkout's library, whichever is installed
         with theirs:
-            self.process = launch(
-                [sys.executable, "-c", f"import {__name__} as child; child._main({theirs.fileno()})"],
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1", **(env or {})},
-            )
+            self.process = self._launch(theirs, env or {})
         self.pid = self.process.pid
         module = sys.modules[function.__module__].__spec__.name  # the real name, also of `__main__`
         self.tell((f"{module}:{function.__qualname__}", args, kwargs, skew))
@@ -129,6 +125,14 @@ class Child:
     def __exit__(self, *_):
         self.kill()
 
+    def _launch(self, pipe, env):
+        path = os.pathsep.join([str(_ROOT), str(_ROOT / "src")])  # this checkout's library, whichever is installed
+        return launch(
+            [sys.executable, "-c", f"import {__name__} as child; child.main({pipe.fileno()})"],
+            pass_fds=[pipe.fileno()],
+            env={**os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1", **env},
+        )
+
     def _read(self):
         with suppress(EOFError, OSError):
             while True:
@@ -141,10 +145,11 @@ class Child:
             self._changed.notify_all()
 
 
-def _main(descriptor):
-    global _parent
+def main(descriptor):
+    """A child's life, given its end of the pipe."""
+    global parent
     os.set_inheritable(descriptor, False)
-    _parent = multiprocessing.connection.Connection(descriptor)
+    parent = multiprocessing.connection.Connection(descriptor)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background inherits "ignore"
     try:
         name, args, kwargs, skew = listen()

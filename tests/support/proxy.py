@@ -51,9 +51,10 @@ class Proxy:
     `requests` lists every command that clients sent, as its words joined by spaces, and `matching` is bytes to look
     for in that: a lock's name, say, or b"EVALSHA". A fault that waits for a request returns a `threading.Event`, set
     once it has struck: assert on that, or the test may prove nothing. `restore()` ends every fault.
+    Many proxies cost less if they share one `BackgroundLoop`.
     """
 
-    def __init__(self, server):
+    def __init__(self, server, background=None):
         self.requests = []
         self._target = server.own_port
         self._links = set()
@@ -62,7 +63,7 @@ class Proxy:
             port = Port()
             cleanup.callback(port.release)
             self.port, self.url = port.number, server.url_at(port.number)
-            self._background = cleanup.enter_context(BackgroundLoop())
+            self._background = background or cleanup.enter_context(BackgroundLoop())
             self.restore()
             cleanup.callback(self.refuse)
             self._cleanup = cleanup.pop_all()
