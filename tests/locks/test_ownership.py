@@ -6,6 +6,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import Annotated
 
@@ -193,6 +194,156 @@ def test_each_block_ends_its_own_lease_in_any_order_and_on_any_thread(client, ba
         run(next, blocks[ending], None)
         assert [lease.held for lease in leases] == held
     assert client.locks() == []
+
+
+class Wrapper:
+    def __init__(self, lock):
+        self.lock = lock
+
+    def __enter__(self):
+        return self.lock.__enter__()
+
+    def __exit__(self, *raised):
+        return self.lock.__exit__(*raised)
+
+    async def __aenter__(self):
+        return await self.lock.__aenter__()
+
+    async def __aexit__(self, *raised):
+        return await self.lock.__aexit__(*raised)
+
+
+def by_hand(lock):
+    lease = lock.__enter__()
+    try:
+        yield lease
+    finally:
+        lock.__exit__(None, None, None)
+
+
+def in_a_context_manager(lock):
+    with contextmanager(in_a_block)(lock) as lease:
+        yield lease
+
+
+def delegating(lock):
+    yield from in_a_block(lock)
+
+
+def in_a_block_of_the_lease(lock):
+    with lock.acquire() as lease:
+        yield lease
+
+
+GENERATORS = [in_a_block, on_a_stack, by_hand, in_a_context_manager, delegating, in_a_block_of_the_lease]
+
+
+@pytest.mark.parametrize("holding", [in_a_block, on_a_stack, by_hand])
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_block_of_a_wrapper_ends_its_own_lease(client, background, holding, is_shared, elsewhere):
+    run = (lambda *job: background(*job).result(20)) if elsewhere else lambda function, *args: function(*args)
+    semaphore = client.semaphore("a", 3)
+    shared = Wrapper(semaphore)
+    blocks = [holding(shared if is_shared else Wrapper(semaphore)) for _ in range(3)]
+    leases = [run(next, block) for block in blocks]
+    for ending, held in (1, [True, False, True]), (0, [False, False, True]), (2, [False] * 3):
+        run(next, blocks[ending], None)
+        assert [lease.held for lease in leases] == held
+
+
+def test_wrappers_that_a_pool_enters_and_leaves_end_their_own_leases(client, background):
+    semaphore = client.semaphore("a", 3)
+    wrappers = [Wrapper(semaphore) for _ in range(3)]
+    leases = [background(wrapper.__enter__).result(20) for wrapper in wrappers]
+    background(wrappers[1].__exit__, None, None, None).result(20)
+    assert [lease.held for lease in leases] == [True, False, True]
+
+
+async def test_async_wrapper_ends_its_own_lease_in_another_task(client):
+    wrapper, stacks = Wrapper(client.aio.semaphore("a", 3)), [AsyncExitStack() for _ in range(3)]
+    leases = [await asyncio.create_task(stack.enter_async_context(wrapper)) for stack in stacks]
+    await stacks[1].aclose()
+    assert [lease.held for lease in leases] == [True, False, True]
+
+
+@pytest.mark.parametrize("pool", [executor, thread_pool, lambda: nullcontext(lambda job: job())])
+@pytest.mark.parametrize("holding", GENERATORS)
+def test_next_job_is_a_stranger_to_a_block_that_a_generator_has_left_open(client, pool, holding):
+    lock = client.lock("a", reentrant=True)
+    block = holding(lock)
+    with pool() as run:
+        lease = run(partial(next, block))
+        assert run(lock.try_acquire) is None
+        assert lease.held
+        run(partial(next, block, None))
+        assert run(lock.try_acquire)
+
+
+@pytest.mark.parametrize("pool", [executor, thread_pool])
+@pytest.mark.parametrize("wrap", [contextmanager(in_a_block), Wrapper, lambda lock: lock])
+def test_next_job_is_a_stranger_to_a_block_that_was_entered_as_a_job(client, pool, wrap):
+    lock = client.lock("a", reentrant=True)
+    block = wrap(lock)
+    with pool() as run:
+        run(block.__enter__)
+        assert run(lock.try_acquire) is None
+        run(partial(block.__exit__, None, None, None))
+    assert client.locks() == []
+
+
+def test_next_job_is_a_stranger_to_a_loop_that_was_left_early(client):
+    def first(items):
+        for item in items:
+            return item
+        return None
+
+    blocks = [in_a_block(client.lock("a", reentrant=True, wait=0)) for _ in range(2)]
+    with executor() as run:
+        assert run(partial(first, blocks[0])).held
+        with pytest.raises(LockTimeout):
+            run(partial(first, blocks[1]))
+
+
+def test_next_job_waits_for_a_suspended_generator_and_is_no_deadlock(client):
+    block = in_a_block(client.lock("a"))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(next, block).result()
+        waiting = pool.submit(client.lock("a").acquire)
+        queued(client, "a", 1)
+        block.close()
+        assert waiting.result(20).held
+
+
+@pytest.mark.parametrize("holding", GENERATORS)
+def test_block_of_a_generator_is_reentered_in_the_statement_that_runs_it(client, holding):
+    lock = client.lock("a", reentrant=True, wait=0)
+    guard = contextmanager(holding)
+
+    def close():
+        with guard(lock) as outer, Wrapper(guard(lock)), lock as inner:
+            assert inner.token == outer.token
+
+    close()
+    for outer in holding(lock):
+        with lock as inner:
+            assert inner.token == outer.token
+    with ExitStack() as stack:
+        assert len({stack.enter_context(guard(lock)).token for _ in range(3)}) == 1
+    assert client.locks() == []
+
+
+def test_generator_reenters_its_own_block_when_it_is_resumed(client):
+    lock = client.lock("a", reentrant=True, wait=0)
+
+    def tokens():
+        with lock as outer:
+            yield outer.token
+            with lock as inner:
+                yield inner.token
+
+    generator = tokens()
+    assert next(generator) == next(generator)
 
 
 async def test_async_block_ends_its_own_lease_in_another_task(client):

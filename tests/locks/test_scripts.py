@@ -4,6 +4,7 @@ import itertools
 import uuid
 import zlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -340,3 +341,22 @@ def test_lease_is_not_put_back_after_a_later_grant_whatever_the_new_clock_says(s
     if has_left:
         new.release(later)
     assert new.put_back(forgotten, token, age=1) == store.OVERTAKEN
+
+
+@pytest.mark.parametrize("earlier", [NAME, b"another"])
+def test_shortcuts_for_a_free_mutex_store_what_the_long_way_does(server, earlier):
+    def stored_by(is_short):
+        bucket, states = Bucket(server), []
+        bucket.release(bucket.new_id())
+        bucket.acquire(first := bucket.new_id(), name=earlier)
+        bucket.release(first, name=earlier)
+        bucket.now += 1
+        source = store.ACQUIRE.source if is_short else store.ACQUIRE.source.replace(b"if is_free_mutex", b"if false")
+        assert is_short or source != store.ACQUIRE.source
+        terms = b"1 host", store.terms(1, 1, False), store.queueing(0, 0)
+        token = bucket.run(SimpleNamespace(source=source, has_gate=True), NAME, id := bucket.new_id(), *terms)
+        states.append(bucket.redis.hgetall(bucket.keys[0]))
+        verdict = bucket.run(store.RELEASE, NAME, id) if is_short else bucket.release(id)
+        return token, verdict, *states, bucket.redis.hgetall(bucket.keys[0])
+
+    assert stored_by(is_short=True) == stored_by(is_short=False)

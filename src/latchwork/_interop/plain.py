@@ -14,8 +14,8 @@ from latchwork._interop.jdk import jdk_string
 from latchwork._locks import store
 from latchwork._locks.grants import Grant, Grants, StoredLock
 from latchwork._locks.lease import AsyncPlainLease, PlainLease
-from latchwork._locks.lock import LEAST_PATIENCE, BaseAsyncLock, BaseBlockingLock
-from latchwork._locks.options import Options
+from latchwork._locks.lock import BaseAsyncLock, BaseBlockingLock
+from latchwork._locks.options import Options, patience
 from latchwork._locks.waiting import RETRY_AFTER, LongWait
 from latchwork._redis.session import Session
 from latchwork._redis.topology.replacements import Replacement
@@ -63,14 +63,14 @@ class PlainKey(StoredLock):
 
     async def acquire(self, grants: Grants, runtime: Runtime, id: bytes, wait: float | None) -> Grant | str:
         give_up_at = math.inf if wait is None else clock() + wait
-        patience = max(wait, LEAST_PATIENCE) if wait else None
         long_wait = LongWait(self.name, clock())
         is_waiting = False
         late_grants = 0
         while not grants.session.closed:
             sent_at = clock()
             try:
-                outcome, *details = await runtime.call(*self._call(_ACQUIRE, id, self.options.first_ttl), patience)
+                request = self._call(_ACQUIRE, id, self.options.first_ttl)
+                outcome, *details = await runtime.call(*request, patience(wait))
                 if outcome == b"taken over":
                     await runtime.sleep(_RIVALS_DONE)
                     sent_at = clock()

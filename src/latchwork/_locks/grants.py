@@ -1,7 +1,7 @@
 """Keeping what the server has granted: renewing it, putting it back after a failover, and leaving nothing behind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from os import getpid
 from typing import Any, Protocol
@@ -67,6 +67,10 @@ class StoredLock(ABC):
 
     @abstractmethod
     def release(self, id: bytes, may_be_put_back: bool) -> Call: ...
+
+    def release_held(self, runtime: Runtime, grant: "Grant") -> Awaitable[bytes]:
+        """One try at releasing a grant that has not run out. Gives the server's verdict."""
+        return runtime.call(*grant.release_request(), 0)
 
 
 class _Lease(Protocol):
@@ -139,28 +143,26 @@ class Grant(Renewable):
             for lease in self.leases.copy():
                 lease._grant_ended()
 
-    def begin_release(self) -> Call:
-        """End it, and return the request that tells the server."""
+    def begin_release(self) -> None:
         is_first, self.is_returned = not self.is_returned, True
         self.end()
         if self.tracing and is_first:
             self.tracing.past("lock.hold", {"latchwork.lock": str(self.lock.name)}, clock() - self.since)
+
+    def release_request(self) -> Call:
+        """For after `begin_release`, when no put-back can start any more."""
         return self.lock.release(self.id, self.may_be_put_back)
 
-    async def release(self, runtime: Runtime, *, was_held: bool, may_wait: bool) -> None:
-        """End it and tell the server, whose answer may show that it had been lost."""
-        call = self.begin_release()
-        if not (was_held and may_wait):
-            await PendingRelease(self.session, call, self.lock.options).send(runtime, may_wait)
-            return
-        verdict: bytes | None
-        try:
-            verdict, is_repeat = await runtime.call(*call, 0), False
-        except LatchworkError:
-            # The work was done under the lease, so a release that has to wait for the server is no failure.
-            verdict, is_repeat = await PendingRelease(self.session, call, self.lock.options).send(runtime, True), True
-        if verdict and verdict != store.LIVE:
-            await self.heed_release(runtime, verdict, is_repeat=is_repeat)
+    def release_later(self) -> PendingRelease:
+        """End it, and leave it to the background to tell the server."""
+        self.begin_release()
+        return PendingRelease(self.session, self.release_request(), self.lock.options).start()
+
+    async def repeat_release(self, runtime: Runtime) -> None:
+        """The work was done under the lease, so a release that has to wait for the server is no failure."""
+        await PendingRelease.wait_for(runtime, [pending := self.release_later()])
+        if pending.verdict:
+            await self.heed_release(runtime, pending.verdict, is_repeat=True)
 
     async def heed_release(self, runtime: Runtime, verdict: bytes, *, is_repeat: bool) -> None:
         """Set `loss` if the answer to its release shows that the lease had been lost."""
@@ -322,6 +324,5 @@ class Grants:
             releases.append(PendingRelease(self.session, lock.release(id, False), lock.options))
         for grant in [*self.held.values(), *(grant for grant in self._revoked if not grant.is_returned)]:
             grant.lose("the client was closed")
-            call = grant.lock.release(grant.id, grant.may_be_put_back)
-            releases.append(PendingRelease(self.session, call, grant.lock.options))
+            releases.append(PendingRelease(self.session, grant.release_request(), grant.lock.options))
         PendingRelease.try_once(releases)

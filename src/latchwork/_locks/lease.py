@@ -5,22 +5,26 @@ lease would be renewed for ever. That is what each `except BaseException` is for
 """
 
 import asyncio
-import threading
+from asyncio import _get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from os import getpid
+from sys import _getframe
+from threading import get_ident
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import Any, Self, TypeAlias
 
 from latchwork._core.checks import check_ran, quoted
 from latchwork._core.logs import Log
 from latchwork._core.runtime import Runtime, Signal, drive
 from latchwork._core.times import Duration, clock, seconds
+from latchwork._locks import frames, store
 from latchwork._locks.grants import Grant
 from latchwork._locks.options import Options
+from latchwork._locks.releasing import PendingRelease
 from latchwork._redis.session import Session
-from latchwork.errors import LeaseLost
+from latchwork.errors import LatchworkError, LeaseLost
 
 log = Log("latchwork.locks")
 
@@ -32,41 +36,39 @@ Both calls are on the user's thread, and neither may raise.
 """
 
 
-class Owner(NamedTuple):
-    """Who "the same holder" is: one thread or task, in one context, while a `with` block of its own is open.
+Runner: TypeAlias = "asyncio.Task[Any] | int"
+"""A task, or the id of a thread outside any."""
 
-    None of the three is enough alone. Child tasks inherit contexts. Pools reuse threads, and some reuse contexts too,
-    so a lease outside a block may have been left by an earlier job.
-    """
+Blocks: TypeAlias = dict[object, list["BaseLease"]]
+"""The leases of open `with` blocks, by their lock's identity, outermost first."""
 
-    runner: object
-    blocks: dict[object, list["BaseLease"]]
-    """The leases of its open blocks, outermost first, by session and lock."""
+owner_in_context: ContextVar[tuple[Runner, Blocks]] = ContextVar("latchwork.owner", default=(0, {}))
+"""Who "the same holder" is: one thread or task, in one context, while a `with` block of its own is open.
+
+None of the three is enough alone. Child tasks inherit contexts. Pools reuse threads, and some reuse contexts too, so a
+lease outside a block may have been left by an earlier job. So may a block in a generator: see `frames.py`.
+"""
 
 
-owner_in_context: ContextVar[Owner | None] = ContextVar("latchwork.owner", default=None)
-
-
-def current_runner() -> object:
-    try:
-        return asyncio.current_task() or threading.get_ident()
-    except RuntimeError:  # no event loop is running
-        return threading.get_ident()
+def _runner() -> Runner:
+    loop = _get_running_loop()
+    return (loop and asyncio.current_task(loop)) or get_ident()
 
 
 def own_blocks(session: Session, identity: object) -> list["BaseLease"]:
     """The leases on one lock of the caller's open blocks, outermost first."""
-    owner = owner_in_context.get()
-    leases = owner and owner.blocks.get((session, identity))
-    return leases.copy() if owner and leases and owner.runner == current_runner() else []
+    runner, blocks = owner_in_context.get()
+    if not (leases := blocks.get(identity)) or runner != _runner():
+        return []
+    return [lease for lease in leases.copy() if lease._grant.session is session and frames.is_inside(lease._scope)]
 
 
 def all_own_blocks() -> list["BaseLease"]:
-    """The same for all locks."""
-    owner = owner_in_context.get()
-    if not (owner and owner.blocks and owner.runner == current_runner()):
+    """The same for all locks of all clients."""
+    runner, blocks = owner_in_context.get()
+    if not blocks or runner != _runner():
         return []
-    return [lease for leases in owner.blocks.copy().values() for lease in leases.copy()]
+    return [lease for leases in blocks.copy().values() for lease in leases.copy() if frames.is_inside(lease._scope)]
 
 
 def reenter(own: list["BaseLease"], wanted: Options) -> Grant | None:
@@ -81,16 +83,18 @@ def reenter(own: list["BaseLease"], wanted: Options) -> Grant | None:
 
 class BaseLease:
     __slots__ = (
-        *("_cancelling", "_grant", "_interrupted", "_on_release", "_options", "_owner", "_released", "_task", "_told"),
-        "_watchers",
+        *("_blocks", "_cancelling", "_grant", "_interrupted", "_on_release", "_options", "_released", "_scope"),
+        *("_task", "_told", "_watchers"),
     )
 
     def __init__(self, grant: Grant, options: Options) -> None:
         self._grant = grant
         self._options = options
         self._released = self._interrupted = self._told = False
-        self._owner: Owner | None = None
+        self._blocks: Blocks | None = None
+        """Those of its owner, while it is in a block."""
         self._task: asyncio.Task[object] | None = None
+        self._cancelling = 0
         self._watchers: list[Signal] = []
         self._on_release = [found for one in observers if (found := one(grant.lock.name))] if observers else ()
         try:
@@ -119,50 +123,45 @@ class BaseLease:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {quoted(self._grant.lock.name)}, {'held' if self.held else 'over'}>"
 
-    def _open_block(self) -> None:
-        if self._owner:
-            return
-        runner = current_runner()
-        owner = owner_in_context.get()
-        # An idle owner is not reused: copies of this context may have been taken since it was set.
-        if owner is None or not owner.blocks or owner.runner != runner:
-            owner = Owner(runner, {})
-            owner_in_context.set(owner)
-        self._owner = owner
-        owner.blocks.setdefault((self._grant.session, self._grant.lock.identity), []).append(self)
+    def _open_block(self, scope: frames.Scope | None = None) -> Runner:
+        """Returns the thread or task that has opened it."""
+        runner = _runner()
+        if self._blocks is None:
+            owner, blocks = owner_in_context.get()
+            # An idle owner is not reused: copies of this context may have been taken since it was set.
+            if not blocks or owner != runner:
+                owner_in_context.set((runner, blocks := {}))
+            self._scope = scope if scope is None or isinstance(runner, int) else None  # a task is one job
+            self._blocks = blocks
+            blocks.setdefault(self._grant.lock.identity, []).append(self)
+        return runner
 
     def _close_block(self) -> None:
         """Works from any thread or task, and can be repeated."""
-        if owner := self._owner:
-            key = self._grant.session, self._grant.lock.identity
-            leases = owner.blocks.get(key, [])
-            if self in leases:
+        if (blocks := self._blocks) is not None:
+            identity = self._grant.lock.identity
+            leases = blocks.get(identity)
+            if leases and self in leases:
                 leases.remove(self)
             if not leases:
-                owner.blocks.pop(key, None)
-            self._owner = None
+                blocks.pop(identity, None)
+            self._blocks = None
 
-    async def _end_block(self, runtime: Runtime, error: BaseException | None) -> None:
-        task, self._task = self._task, None
-        self._close_block()
-        # Our own cancellation is taken back. One from anyone else goes on.
-        is_alone = task and self._interrupted and task.uncancel() <= self._cancelling
-        if is_alone and isinstance(error, asyncio.CancelledError):
-            error = None
-        is_lost = await self._release(runtime, may_wait=not isinstance(error, GeneratorExit)) or self._interrupted
-        if is_lost and (error is None or isinstance(error, Exception)) and not isinstance(error, LeaseLost):
+    def _raise_loss_over(self, error: BaseException | None) -> None:
+        """At the end of a block whose lease was lost, and which raised `error`."""
+        if error is None or (isinstance(error, Exception) and not isinstance(error, LeaseLost)):
             raise self._lost()
 
     async def _release_or_raise(self, runtime: Runtime) -> None:
         if await self._release(runtime) and not self._grant.session.closed:
             raise self._lost()
 
-    async def _release(self, runtime: Runtime, *, may_wait: bool = True) -> bool:
-        """Give the lease up, and return whether it had been lost by then."""
+    async def _release(self, runtime: Runtime, error: BaseException | None = None) -> bool:
+        """Give the lease up, and return whether it had been lost by then. `error` is what its block raised."""
         grant = self._grant
         if grant.session.pid != getpid():  # a forked child leaves its parent's lease alone
             return False
-        was_held = grant.is_held()
+        was_held = not grant.is_over and (clock() < grant.deadline or grant.is_held())
         if not (was_held or self._released):
             self._grant_ended()  # the thread that found the loss may not have come to us yet
         try:
@@ -174,15 +173,29 @@ class BaseLease:
             self._wake_watchers()
         for callback in self._on_release:
             callback()
-        if not (grant.leases or grant.is_returned or grant.session.closed):
-            try:
-                await grant.release(runtime, was_held=was_held, may_wait=may_wait)
-            except BaseException as error:
-                await grant.grants.abandon(runtime, grant.lock, grant.id, error)
-                raise
-            if grant.loss:
-                self._grant_ended()
-        return bool(grant.loss)
+        if grant.leases or grant.is_returned or grant.session.closed:
+            return bool(grant.loss)
+        try:
+            if isinstance(error, GeneratorExit):  # nothing may be awaited now
+                grant.release_later()
+            elif not was_held:
+                await PendingRelease.wait_for(runtime, [grant.release_later()])
+            else:
+                grant.begin_release()
+                try:
+                    verdict = await grant.lock.release_held(runtime, grant)
+                except LatchworkError:
+                    await grant.repeat_release(runtime)
+                else:
+                    if verdict != store.LIVE:
+                        await grant.heed_release(runtime, verdict, is_repeat=False)
+        except BaseException as failure:
+            await grant.grants.abandon(runtime, grant.lock, grant.id, failure)
+            raise
+        if not grant.loss:
+            return False
+        self._grant_ended()
+        return True
 
     def _release_after(self, error: BaseException) -> None:
         """Let go, unless that has been done, after an error on the blocking face."""
@@ -218,13 +231,6 @@ class BaseLease:
         except Exception:
             log.exception("on_lost failed for %s", quoted(self._grant.lock.name))
 
-    def _interrupt_on_loss(self) -> None:
-        """Have the current task cancelled if the lease is lost before its block ends."""
-        if task := asyncio.current_task():
-            self._task, self._cancelling = task, task.cancelling()
-            if self._grant.loss:
-                task.get_loop().call_soon(self._interrupt)
-
     def _interrupt(self) -> None:
         if self._task and not self._released and not self._interrupted:
             self._interrupted = self._task.cancel()
@@ -259,10 +265,10 @@ class PlainLease(BaseLease):
         return drive(self._wait_lost(self._grant.session.blocking, timeout))
 
     def __enter__(self) -> Self:
-        was_in_block = self._owner
+        was_in_block = self._blocks is not None
         try:
             self.check()
-            self._open_block()
+            self._open_block(frames.scope(_getframe(1)))
         except BaseException as error:
             if not was_in_block:
                 self._close_block()
@@ -274,7 +280,9 @@ class PlainLease(BaseLease):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            drive(self._end_block(self._grant.session.blocking, error))
+            self._close_block()
+            if drive(self._release(self._grant.session.blocking, error)):
+                self._raise_loss_over(error)
         except BaseException as failure:
             self._close_block()
             self._release_after(failure)
@@ -307,14 +315,30 @@ class AsyncPlainLease(BaseLease):
 
     async def __aenter__(self) -> Self:
         self.check()
-        self._open_block()
-        self._interrupt_on_loss()
+        self._interrupt_on_loss(self._open_block())
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await self._end_block(self._grant.session.aio(), error)
+        await self._end_block(error)
+
+    def _interrupt_on_loss(self, task: Runner) -> None:
+        """Have the task cancelled if the lease is lost before its block ends."""
+        if not isinstance(task, int):
+            self._task, self._cancelling = task, task.cancelling()
+            if self._grant.loss:
+                task.get_loop().call_soon(self._interrupt)
+
+    async def _end_block(self, error: BaseException | None) -> None:
+        task, self._task = self._task, None
+        self._close_block()
+        # Our own cancellation is taken back. One from anyone else goes on.
+        is_alone = task and self._interrupted and task.uncancel() <= self._cancelling
+        if is_alone and isinstance(error, asyncio.CancelledError):
+            error = None
+        if await self._release(self._grant.session.aio(), error) or self._interrupted:
+            self._raise_loss_over(error)
 
 
 class AsyncLease(AsyncPlainLease):

@@ -11,7 +11,7 @@ from latchwork._core.runtime import Runtime, Signal, drive
 from latchwork._core.script import Call, Script
 from latchwork._core.times import MICRO, Duration, clock, seconds
 from latchwork._locks import store
-from latchwork._locks.lock import LEAST_PATIENCE
+from latchwork._locks.options import patience
 from latchwork._redis.session import Hub, Session
 from latchwork.errors import LatchworkError, LockTimeout
 
@@ -91,7 +91,7 @@ class BaseLimiter:
         args = self._encoded, session.new_id(), terms, session.skew
         serial = b""
         try:
-            reply = await runtime.call(_LIMIT, self._keys, args, max(wait, LEAST_PATIENCE) if wait else None)
+            reply = await runtime.call(_LIMIT, self._keys, args, patience(wait))
             if isinstance(reply, list):
                 delay, serial = reply[0], b"%d" % reply[1]
                 # Counted from the reply, so that it cannot end before the slot.

@@ -1,18 +1,20 @@
 """Taking a lock, on both faces: the request, reentrancy, and which lease belongs to which block."""
 
 import threading
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
-from types import TracebackType
-from typing import Any, Generic, TypeVar, cast
+from inspect import CO_GENERATOR
+from sys import _getframe
+from types import FrameType
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
+from zlib import crc32
 
 from latchwork._core.checks import count, name_bytes, quoted
 from latchwork._core.runtime import GATE_WAIT, Runtime, drive
 from latchwork._core.script import Call
 from latchwork._core.telemetry import Telemetry, telemetry
 from latchwork._core.times import Duration, clock
-from latchwork._locks import store
+from latchwork._locks import frames, store
 from latchwork._locks.grants import Grant, Grants, StoredLock
 from latchwork._locks.lease import (
     AsyncLease,
@@ -24,7 +26,7 @@ from latchwork._locks.lease import (
     owner_in_context,
     reenter,
 )
-from latchwork._locks.options import OnLost, Options
+from latchwork._locks.options import OnLost, Options, patience
 from latchwork._locks.types import LockStatus
 from latchwork._locks.waiting import WAITER_TTL, QueuedWaiter
 from latchwork._redis.session import Hub, Session
@@ -34,10 +36,9 @@ from latchwork.errors import ConfigError, Deadlock, LatchworkError, LockTimeout
 _AnyLease = TypeVar("_AnyLease", bound=BaseLease)
 _Lease = TypeVar("_Lease", bound=PlainLease)
 _AsyncLease = TypeVar("_AsyncLease", bound=AsyncPlainLease)
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-LEAST_PATIENCE = 2
-"""Seconds. A first request is repeated through an outage for this long, or for the caller's `wait` if that is more."""
+_Lock = TypeVar("_Lock")
+_Raised = ParamSpec("_Raised")
+_Result = TypeVar("_Result")
 
 _JOIN_QUEUE = store.queueing(WAITER_TTL, 0)
 _JOIN_AT_GATE = store.queueing(WAITER_TTL, 0, at_gate=True)
@@ -59,14 +60,10 @@ def lock_options(
     """Most locks are made anew for each use, so options that have been checked are remembered."""
     if on_lost is None:  # a function may refer to anything, which the cache would keep alive
         try:
-            return _recent_options(
-                ttl=ttl, wait=wait, max_hold=max_hold, limit=limit, shared=shared, reentrant=reentrant
-            )
+            return _recent_options(ttl, wait, max_hold, limit, shared, reentrant)
         except TypeError:  # perhaps the cache's, about a value that it cannot hash
             pass
-    return Options(
-        ttl=ttl, wait=wait, max_hold=max_hold, limit=limit, shared=shared, reentrant=reentrant, on_lost=on_lost
-    )
+    return Options(ttl, wait, max_hold, limit, shared, reentrant, on_lost)
 
 
 class FairLock(StoredLock):
@@ -75,13 +72,13 @@ class FairLock(StoredLock):
     __slots__ = ("_encoded", "_keys_and_gate")
 
     def __init__(self, prefix: bytes, name: str, options: Options) -> None:
-        self._encoded = name_bytes(name, "a lock's name")
+        self._encoded = encoded = name_bytes(name, "a lock's name")
         self.name = self.identity = name
-        self.keys = store.buckets(prefix)[zlib.crc32(self._encoded) % store.BUCKETS]
-        self._keys_and_gate = *self.keys, self.keys[0] + b":gate:" + self._encoded
+        self.keys = state, order = store.buckets(prefix)[crc32(encoded) % store.BUCKETS]
+        self._keys_and_gate = state, order, state + b":gate:" + encoded
         self.options = options
         self.period = options.period
-        self.id_suffix = store.ENDLESS if options.wait is None else b""
+        self.id_suffix = options.id_suffix
 
     async def acquire(self, grants: Grants, runtime: Runtime, id: bytes, wait: float | None) -> Grant | store.Busy:
         if wait is not None and wait <= GATE_WAIT:
@@ -91,7 +88,7 @@ class FairLock(StoredLock):
             queueing = _JOIN_AT_GATE if can_gate else _JOIN_QUEUE
         keys, args = self._keys_and_gate, (self._encoded, id, grants.who, self.options.terms, queueing)
         sent_at = clock()
-        reply = await runtime.call(store.ACQUIRE, keys, args, max(wait, LEAST_PATIENCE) if wait else None)
+        reply = await runtime.call(store.ACQUIRE, keys, args, patience(wait) if wait else None)
         if isinstance(reply, int) and (grant := grants.keep(self, id, reply, sent_at)):
             return grant
         return await QueuedWaiter(grants, runtime, self, keys, self._encoded, id, sent_at).wait(reply, wait)
@@ -112,6 +109,11 @@ class FairLock(StoredLock):
     def release(self, id: bytes, may_be_put_back: bool) -> Call:
         return Call(store.RELEASE, self._keys_and_gate, (self._encoded, id, b"1" if may_be_put_back else b"0"))
 
+    def release_held(self, runtime: Runtime, grant: Grant) -> Awaitable[bytes]:
+        if grant.may_be_put_back:
+            return super().release_held(runtime, grant)
+        return runtime.call(store.RELEASE, self._keys_and_gate, (self._encoded, grant.id), 0)
+
     async def status(self, runtime: Runtime, prefix: bytes) -> LockStatus:
         return (await store.statuses(runtime, prefix, {self.keys: [self._encoded]}))[0]
 
@@ -128,6 +130,13 @@ def refused(lock: StoredLock, obstacle: object, *, would_deadlock: bool) -> Latc
     return LockTimeout(f"waited {lock.options.wait:g} s for {quoted(lock.name)}, {obstacle}")
 
 
+class _Opening(threading.local):
+    taken: list[Any] | None = None
+
+
+_opening = _Opening()
+
+
 class _ExitOfOneBlock:
     """Gives each `with` statement an exit method that knows the lease which that statement took.
 
@@ -137,19 +146,25 @@ class _ExitOfOneBlock:
     entry that follows on the same thread fills with its lease.
     """
 
-    opening = threading.local()
-
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method
 
     def __get__(self, lock: object, kind: type) -> Callable[..., Any]:
         taken: list[BaseLease] = []
-        self.opening.taken = taken
-        return partial(self._method, taken=taken) if lock is None else partial(self._method, lock, taken=taken)
+        _opening.taken = taken
+        if lock is not None:
+            return partial(self._method, lock, taken)
+
+        def __exit__(lock: object, *raised: object) -> Any:
+            return self._method(lock, taken, *raised)
+
+        return __exit__
 
 
-def _exit_of_one_block(method: _Method) -> _Method:
-    return cast(_Method, _ExitOfOneBlock(method))
+def _exit_of_one_block(
+    method: Callable[Concatenate[_Lock, list[Any], _Raised], _Result],
+) -> Callable[Concatenate[_Lock, _Raised], _Result]:
+    return cast(Callable[..., _Result], _ExitOfOneBlock(method))
 
 
 class BaseLock(Generic[_AnyLease]):
@@ -160,8 +175,8 @@ class BaseLock(Generic[_AnyLease]):
     def __init__(self, hub: Hub, stored: StoredLock) -> None:
         self._hub = hub
         self._stored = stored
-        self._in_blocks: dict[_AnyLease, None] = {}
-        """The leases of this object's open blocks, oldest first."""
+        self._in_blocks: dict[_AnyLease, frames.Marks] = {}
+        """The leases of this object's open blocks, oldest first. Those entered by hand have their caller's marks."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {quoted(self._stored.name)}>"
@@ -181,7 +196,7 @@ class BaseLock(Generic[_AnyLease]):
             return await self._acquire_in_span(tracing, session, runtime)
 
         would_deadlock = False
-        if (owner := owner_in_context.get()) and owner.blocks and (own := own_blocks(session, stored.identity)):
+        if stored.identity in owner_in_context.get()[1] and (own := own_blocks(session, stored.identity)):
             if options.reentrant and (grant := reenter(own, options)):
                 return self._lease_type(grant, options)
             # A second reader is let in unless a writer is waiting, and that writer waits for the first.
@@ -215,25 +230,29 @@ class BaseLock(Generic[_AnyLease]):
     def _own_blocks(self, session: Session) -> list[BaseLease]:
         return own_blocks(session, self._stored.identity)
 
-    def _ending(self, taken: Sequence[Any]) -> _AnyLease:
+    def _ending(self, taken: list[Any], caller: FrameType) -> _AnyLease:
         """Take the lease of the block that is ending out of those that are open."""
+        _opening.taken = None  # a look-up for this very call is followed by no entry
         while True:
-            lease: _AnyLease = taken[0] if taken and taken[0] in self._in_blocks else self._likeliest_to_end()
-            try:
-                del self._in_blocks[lease]  # atomic, so no two blocks end with one lease
-            except KeyError:
-                continue
-            return lease
+            lease: _AnyLease = taken[0] if taken and taken[0] in self._in_blocks else self._entered_by(caller)
+            if self._in_blocks.pop(lease, None) is not None:  # atomic, so no two blocks end with one lease
+                return lease
 
-    def _likeliest_to_end(self) -> _AnyLease:
-        """For a block that was entered and left by calls written out by hand, which may not say which it is."""
-        own = [lease for lease in self._own_blocks(self._hub.session()) if lease in self._in_blocks]
-        candidates: list[Any] = own[-1:] or list(self._in_blocks)
-        if not candidates:
+    def _entered_by(self, caller: FrameType) -> _AnyLease:
+        """For a block that is left by a call written out by hand, as in a wrapper, which does not say which it is."""
+        blocks, marks = self._in_blocks.copy(), frames.marks(caller)
+        if not blocks:
             raise RuntimeError(f"no block is open on {self!r}")
-        # If the guess is wrong, then one that is over already leaves a live lease for each block that goes on.
-        lease: _AnyLease = next((lease for lease in candidates if not lease.held), candidates[0])
-        return lease
+        # A `with` statement on the lock itself has no marks, and will end its own block.
+        likeness = {lease: len(marks & theirs) if theirs else -1 for lease, theirs in blocks.items()}
+        most = max(likeness.values())
+        alike = [lease for lease in blocks if likeness[lease] == most]
+        if own := [lease for lease in self._own_blocks(self._hub.session()) if lease in alike]:
+            return own[-1]
+        if most > 0:
+            return alike[-1]  # one caller's blocks are nested
+        # Nothing tells them apart. One that is over already leaves a live lease for each block that goes on.
+        return next((lease for lease in alike if not lease.held), alike[0])
 
 
 class BaseBlockingLock(BaseLock[_Lease]):
@@ -250,13 +269,19 @@ class BaseBlockingLock(BaseLock[_Lease]):
         return lease
 
     def __enter__(self) -> _Lease:
-        taken = vars(_ExitOfOneBlock.opening).pop("taken", [])
-        session = self._hub.session()
+        taken, _opening.taken = _opening.taken, None
+        session, caller = self._hub.session(), _getframe(1)
+        code = caller.f_code
+        # A `with` statement in an ordinary function cannot outlast that function's call.
+        is_ordinary = taken is not None and not code.co_flags & CO_GENERATOR and code.co_name != "enter_context"
+        scope = None if is_ordinary else frames.scope(caller)
+        marks = frames.marks(caller) if taken is None else frames.NO_MARKS
         lease: _Lease = drive(self._acquire(session, session.blocking))
         try:
-            self._in_blocks[lease] = None
-            taken.append(lease)
-            lease._open_block()
+            self._in_blocks[lease] = marks
+            if taken is not None:
+                taken.append(lease)
+            lease._open_block(scope)
         except BaseException as error:  # Ctrl-C, before there is a block to release it
             self._in_blocks.pop(lease, None)
             lease._close_block()
@@ -266,12 +291,7 @@ class BaseBlockingLock(BaseLock[_Lease]):
 
     @_exit_of_one_block
     def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-        *,
-        taken: Sequence[Any] = (),
+        self, taken: list[Any], kind: type[BaseException] | None, error: BaseException | None, traceback: object, /
     ) -> None:
         lease = None
         try:
@@ -279,10 +299,12 @@ class BaseBlockingLock(BaseLock[_Lease]):
                 lease = taken[0]
                 del self._in_blocks[lease]
             else:
-                lease = self._ending(taken)
-            drive(lease._end_block(lease._grant.session.blocking, error))
+                lease = self._ending(taken, _getframe(1))
+            lease._close_block()
+            if drive(lease._release(lease._grant.session.blocking, error)):
+                lease._raise_loss_over(error)
         except BaseException as failure:  # Ctrl-C, perhaps before the release had begun
-            lease = lease or self._ending(taken)
+            lease = lease or self._ending(taken, _getframe(1))
             lease._close_block()
             lease._release_after(failure)
             raise
@@ -302,25 +324,26 @@ class BaseAsyncLock(BaseLock[_AsyncLease]):
         return lease
 
     async def __aenter__(self) -> _AsyncLease:
-        taken = vars(_ExitOfOneBlock.opening).pop("taken", [])
-        lease: _AsyncLease = await self._acquire(*self._hub.aio())
-        self._in_blocks[lease] = None
-        taken.append(lease)
-        lease._open_block()
-        lease._interrupt_on_loss()
+        taken, _opening.taken = _opening.taken, None
+        marks = frames.marks(_getframe(1)) if taken is None else frames.NO_MARKS
+        session = self._hub.session()
+        lease: _AsyncLease = await self._acquire(session, session.aio())
+        self._in_blocks[lease] = marks
+        if taken is not None:
+            taken.append(lease)
+        lease._interrupt_on_loss(lease._open_block())
         return lease
 
     @_exit_of_one_block
     async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-        *,
-        taken: Sequence[Any] = (),
+        self, taken: list[Any], kind: type[BaseException] | None, error: BaseException | None, traceback: object, /
     ) -> None:
-        lease = self._ending(taken)
-        await lease._end_block(lease._grant.session.aio(), error)
+        if taken and taken[0] in self._in_blocks:
+            lease = taken[0]
+            del self._in_blocks[lease]
+        else:
+            lease = self._ending(taken, _getframe(1))
+        await lease._end_block(error)
 
 
 class Lock(BaseBlockingLock[Lease]):

@@ -6,8 +6,9 @@ from types import MappingProxyType
 from typing import cast
 
 from latchwork._core.runtime import Runtime
+from latchwork._locks.frames import Scope
 from latchwork._locks.grants import Grant
-from latchwork._locks.lease import AsyncPlainLease, BaseLease, PlainLease
+from latchwork._locks.lease import AsyncPlainLease, BaseLease, PlainLease, Runner
 from latchwork._locks.options import Options
 from latchwork._locks.releasing import PendingRelease
 
@@ -65,17 +66,18 @@ class BaseMultiLease(BaseLease):
             self._grant = grant
         self._grant_ended()
 
-    def _open_block(self) -> None:
+    def _open_block(self, scope: Scope | None = None) -> Runner:
         for part in self._parts:
-            part._open_block()
-        self._owner = self._parts[0]._owner
+            runner = part._open_block(scope)
+        self._blocks = self._parts[0]._blocks
+        return runner
 
     def _close_block(self) -> None:
         for part in self._parts:
             part._close_block()
-        self._owner = None
+        self._blocks = None
 
-    async def _release(self, runtime: Runtime, *, may_wait: bool = True) -> bool:
+    async def _release(self, runtime: Runtime, error: BaseException | None = None) -> bool:
         if self._grant.session.pid != getpid():  # a forked child leaves its parent's lease alone
             return False
         try:
@@ -87,7 +89,7 @@ class BaseMultiLease(BaseLease):
         self._wake_watchers()
         for callback in self._on_release:
             callback()
-        await release_all(runtime, self._parts, may_wait=may_wait)
+        await release_all(runtime, self._parts, may_wait=not isinstance(error, GeneratorExit))
         self._note_loss()
         return bool(self._grant.loss)
 
@@ -133,11 +135,7 @@ def _detach(parts: Iterable[Part]) -> list[Grant]:
 
 def release_in_background(parts: Sequence[Part]) -> list[PendingRelease]:
     """Leave the release of these leases to the background."""
-    return [_release_later(grant) for grant in _detach(parts)]
-
-
-def _release_later(grant: Grant) -> PendingRelease:
-    return PendingRelease(grant.session, grant.begin_release(), grant.lock.options).start()
+    return [grant.release_later() for grant in _detach(parts)]
 
 
 async def release_all(runtime: Runtime, parts: Sequence[Part], *, may_wait: bool = True) -> None:
@@ -146,13 +144,15 @@ async def release_all(runtime: Runtime, parts: Sequence[Part], *, may_wait: bool
     unanswered = dict.fromkeys(grants)
     try:
         held = [grant for grant in grants if may_wait and grant.is_held()]
-        verdicts = await runtime.try_each([grant.begin_release() for grant in held])
+        for grant in held:
+            grant.begin_release()
+        verdicts = await runtime.try_each([grant.release_request() for grant in held])
         for grant, verdict in zip(held, verdicts, strict=True):
             if verdict:
                 await grant.heed_release(runtime, verdict, is_repeat=False)
                 del unanswered[grant]
     finally:
-        pending = [_release_later(grant) for grant in unanswered]
+        pending = [grant.release_later() for grant in unanswered]
     if may_wait:
         await PendingRelease.wait_for(runtime, pending)
         for grant, release in zip(unanswered, pending, strict=True):

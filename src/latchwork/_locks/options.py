@@ -12,6 +12,12 @@ from latchwork._locks import store
 OnLost: TypeAlias = Callable[[Any], object]
 
 _SHORTEST = 0.05
+_LEAST_PATIENCE = 2
+
+
+def patience(wait: float | None) -> float | None:
+    """Seconds for which a first request is repeated through an outage. None leaves that to the topology."""
+    return max(wait, _LEAST_PATIENCE) if wait else None
 
 
 class Options:
@@ -19,6 +25,7 @@ class Options:
 
     __slots__ = (
         "first_ttl",
+        "id_suffix",
         "limit",
         "max_hold",
         "on_lost",
@@ -33,7 +40,6 @@ class Options:
 
     def __init__(
         self,
-        *,
         ttl: Duration,
         wait: Duration | None,
         max_hold: Duration | None,
@@ -58,4 +64,5 @@ class Options:
         """Between renewals. At most 10 s, as a renewal is also how a holder hears that it was revoked."""
         self.suits_gate = max_hold is None and self.ttl > 3 * GATE_WAIT
         """Time at a gate counts against the lease, so renewal must be able to make up for it."""
+        self.id_suffix = store.ENDLESS if self.wait is None else b""
         self.terms = store.terms(self.first_ttl, self.limit, self.shared)

@@ -32,13 +32,6 @@ class PendingRelease(Renewable):
             self.try_once([self])
         return self
 
-    async def send(self, runtime: Runtime, may_wait: bool) -> bytes | None:
-        """Start, and wait for a moment if we `may_wait`. Returns the server's verdict, if it has come."""
-        self.start()
-        if may_wait:
-            await self.wait_for(runtime, [self])
-        return self.verdict
-
     @staticmethod
     async def wait_for(runtime: Runtime, releases: Sequence["PendingRelease"]) -> None:
         """Give a server in reach a moment to forget us. Each answer earns the rest another."""

@@ -1,14 +1,32 @@
 #!lua flags=allow-oom
 -- Grants the lock if it has room and nobody is ahead; otherwise queues the caller, or turns it away.
 -- Returns the token, or 'busy', 'paused', 'other limit' or 'abandoned' with its details.
+-- ARGV: the name, the request's id, the process, the lock's terms, and how the caller queues.
 --! include base
---! import _locks/lua/lib/layout
-local state, order, gate = unpack(KEYS)
-local name, id, who, terms, queueing = unpack(ARGV)
-local ttl, limit, shared = struct.unpack('>I8I4B', terms)
-
+local state, name, id, who = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local ttl, limit, shared = struct.unpack('>I8I4B', ARGV[4])
+local lock_field, entry_field = 'n' .. name, 'e' .. id
 local format, stamps, pause, stored_lock, stored_entry =
-  unpack(redis.call('HMGET', state, 'format', 'stamp', 'pause', 'n' .. name, 'e' .. id))
+  unpack(redis.call('HMGET', state, 'format', 'stamp', 'pause', lock_field, entry_field))
+local SWEEP_EVERY = 64
+
+-- The common case, a free mutex, is over before any module has been set up. So it spells out what it needs of
+-- layout.lua: the records of a mutex and of its holder, and `next_stamp` for a clock that has moved on.
+local is_free_mutex = not stored_lock and not stored_entry and limit == 1 and shared == 0
+if is_free_mutex and format == FORMAT and stamps and #stamps == 32 and clock % SWEEP_EVERY ~= 0 then
+  local highest, granted, granted_on, granted_elsewhere = struct.unpack('>I8I8c8I8', stamps)
+  if clock > highest and not (pause and struct.unpack('>I8', pause) > clock) then
+    local digest = redis.sha1hex(name):sub(1, 8)
+    redis.call('HSET', state,
+      'stamp', struct.pack('>I8I8c8I8', clock, clock, digest, digest == granted_on and granted_elsewhere or granted),
+      lock_field, '\0\0\0\1\0\0\0\1\0\0\0\0\0' .. id,
+      entry_field, struct.pack('>c1I8I8I8BBBc0', 'h', clock + ttl, clock, clock, 0, 0, 0, who))
+    return clock
+  end
+end
+
+--! import _locks/lua/lib/layout
+local order, gate = KEYS[2], KEYS[3]
 check_format(format)
 if not format then
   redis.call('HSET', state, 'format', FORMAT)
@@ -21,19 +39,11 @@ if pause and layout.pause_left(pause, clock) > 0 then
 end
 
 local stamp, stamps_if_granted = layout.next_stamp(stamps, clock, name)
-local sweeps = stamp % 64 == 0
-
--- The common case, a free mutex, is over before the rest of this script has even been defined.
-if not stored_lock and not stored_entry and limit == 1 and shared == 0 and not sweeps then
-  redis.call('HSET', state, 'stamp', stamps_if_granted, 'n' .. name, struct.pack(layout.LOCK, 1, 1, 0, 0) .. id,
-    'e' .. id, struct.pack(layout.ENTRY, layout.HOLDER, clock + ttl, clock, stamp, 0, 0, 0) .. who)
-  return stamp
-end
 
 --! import _locks/lua/lib/Bucket
 --! import _locks/lua/lib/sweeping
 -- A waiter that has lapsed comes back with its old ticket. With no waiter_ttl, the caller will not wait.
-local waiter_ttl, ticket, wants_gate = struct.unpack('>I8I8B', queueing)
+local waiter_ttl, ticket, wants_gate = struct.unpack('>I8I8B', ARGV[5])
 local at_gate = gate and wants_gate or 0
 local bucket = Bucket.open(state, order, clock, stamps, gate)
 local lock, mine = Bucket.decode_lock(name, stored_lock), Bucket.decode_entry(id, stored_entry)
@@ -65,7 +75,7 @@ if is_first and Bucket.has_room(lock, shared) then
   bucket:save(lock)
   lock.first_holder = lock.first_holder or entry
   bucket:wake_head(lock) -- there may be room for it too
-  if sweeps then
+  if stamp % SWEEP_EVERY == 0 then
     local some = redis.call('HRANDFIELD', state, '16', 'WITHVALUES')
     sweeping.clear_marks(bucket, some, REPEAT_LIFE)
     sweeping.clear_locks(bucket, some)

@@ -1,27 +1,27 @@
 #!lua flags=allow-oom
 -- Removes holders and waiters, and wakes whoever is next. Returns a letter for each: whether it was still live.
 -- ARGV, for each: a name, an id, and '1' if a request to put it back may still be on its way.
---! include base
---! import _locks/lua/lib/layout
-local state, order, gate = unpack(KEYS)
+-- A holder that knows that its lease has not run out sends only the first two.
 local LIVE, GONE, REVOKED = '+', '-', 'r'
+local state, lock_field, entry_field = KEYS[1], 'n' .. ARGV[1], 'e' .. ARGV[2]
+local stored = redis.call('HMGET', state, 'format', lock_field, entry_field)
+local format, first_lock, first_entry = stored[1], stored[2], stored[3]
 
-local format, stamps, first_lock, first_entry =
-  unpack(redis.call('HMGET', state, 'format', 'stamp', 'n' .. ARGV[1], 'e' .. ARGV[2]))
-check_format(format)
-
--- The common case, a mutex that nobody waits for, is over before the rest of this script has even been defined.
-if #ARGV == 3 and ARGV[3] == '0' and first_lock == struct.pack(layout.LOCK, 1, 1, 0, 0) .. ARGV[2] then
-  local _, deadline, _, _, _, revoked = struct.unpack(layout.ENTRY, first_entry)
-  if deadline > clock and revoked == 0 then
-    redis.call('HDEL', state, 'n' .. ARGV[1], 'e' .. ARGV[2])
-    return LIVE
-  end
+-- The common case, a mutex that nobody waits for, is over before anything else has been set up. So it spells out what
+-- it needs of layout.lua. Nor does it ask the time: while the entry is here, nobody else has had the lock.
+local HELD_AND_UNWANTED, REVOKED_AT = '\0\0\0\1\0\0\0\1\0\0\0\0\0', 27
+if #ARGV == 2 and format == '1' and first_lock == HELD_AND_UNWANTED .. ARGV[2] and first_entry:byte(REVOKED_AT) == 0 then
+  redis.call('HDEL', state, lock_field, entry_field)
+  return LIVE
 end
 
+--! include base
+check_format(format)
+--! import _locks/lua/lib/layout
 --! import _locks/lua/lib/Bucket
 --! import _locks/lua/lib/sweeping
-local bucket = Bucket.open(state, order, clock, stamps, gate)
+local order, gate = KEYS[2], KEYS[3]
+local bucket = Bucket.open(state, order, clock, redis.call('HGET', state, 'stamp'), gate)
 local verdicts, marks = {}, 0
 for i = 1, #ARGV, 3 do
   local name, id, may_be_put_back = ARGV[i], ARGV[i + 1], ARGV[i + 2] == '1'

@@ -10,6 +10,8 @@
 --   A mutex names its one holder in its own record instead, so that a free lock never touches the order.
 --
 -- A lock may also have a gate: a list on which waiting threads block, and which holds one wake-up for a moment at most.
+--
+-- acquire.lua and release.lua repeat some of these bytes, for the sake of a free mutex.
 local layout = {
   HOLDER = 'h', WAITER = 'w', ABANDONED = 'x',
   LOCK = '>I4I4I4B', -- limit, holders, waiters, shared; then the id of a mutex's holder
