@@ -48,9 +48,10 @@ test-newest: .venv-3.14/.installed-test server
 model:
 	model/check $(ARGS)
 
-bench: .venv/.installed-dev server
+# Every side runs on Python 3.12, the oldest that all the peers support.
+bench: .venv-bench/.installed-bench server
 	@scripts/get-postgres
-	$(BIN)/python -m benchmarks $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 chaos: .venv/.installed-dev server
 	$(BIN)/python -m chaos $(ARGS)
@@ -86,4 +87,9 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 .venv-3.14/.installed-test: $(PINS)
 	@scripts/make-venv $(@D) 3.14
 	$(INSTALL) -c constraints.txt -e ".[test]"
+	@touch $@
+
+.venv-bench/.installed-bench: $(PINS)
+	@scripts/make-venv $(@D) 3.12
+	$(INSTALL) -c constraints.txt -e ".[sqlalchemy]" "psycopg[binary]"
 	@touch $@

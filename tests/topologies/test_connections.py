@@ -1,5 +1,6 @@
 """Connections that have been idle, and replies that take very long."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -40,3 +41,19 @@ def test_request_is_not_repeated_once_its_receipt_may_be_gone(proxy, connect_lw,
         with pytest.raises(latchwork.Unavailable, match="too late for the server to recognise a repeat"):
             sending.result()
     assert proxy.count(b"stalled") == 1
+
+
+def test_idle_connection_of_an_event_loop_is_closed(own_server, monkeypatch):
+    monkeypatch.setattr(pipe, "IDLE_LIMIT", 0.2)
+    server = own_server()
+
+    def has_sender():
+        return any(one["cmd"].startswith("eval") for one in server.redis.client_list())
+
+    async def main():
+        async with latchwork.AsyncClient(server.url, redis_options={"socket_timeout": 1}) as client:
+            await client.queue("q").send(1)
+            await asyncio.to_thread(eventually, lambda: not has_sender())
+            assert (await client.queue("q").send(2)).is_new
+
+    asyncio.run(main())

@@ -143,6 +143,10 @@ class Pipe:
     def _time_out(self) -> None:
         if self._connecting or (self._stream and self._stream.out):
             self._break(TimedOut(f"{self._address} did not answer in time"))
+        elif self._stream and (left := self._usable_until - clock()) > 0:
+            self._watchdog.allow(left)
+        else:  # it will not be used again
+            self._drop_stream(Transient("the connection was idle"))
 
     def _fault_of(self, error: BaseException) -> Exception:
         if isinstance(error, (*REDIS_ERRORS, Replaced)):

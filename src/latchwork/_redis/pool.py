@@ -2,6 +2,7 @@
 
 import queue
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,8 +23,9 @@ class _Connection:
 
     def __init__(self, dialer: Dialer, address: Address) -> None:
         self.era = b""
-        self.usable_until = 0.0
-        self._retires_at = clock() + dialer.max_age
+        self.is_open = False
+        self.used_at = self._made_at = clock()
+        self._max_age = dialer.max_age
         self._timeout = dialer.timeout
         self._connection = dialer.blocking(address)
         self._reader = reply_reader()
@@ -33,45 +35,68 @@ class _Connection:
         self._connection.connect()  # type: ignore[no-untyped-call]
         self._socket = socket_of(self._connection)
         self._socket.settimeout(self._timeout)
+        self.is_open = True
+
+    def is_stale(self, now: float) -> bool:
+        return now - self.used_at > IDLE_LIMIT or now - self._made_at > self._max_age
 
     def exchange(self, commands: bytes, count: int, within: float | None) -> list[Any]:
         """`within` is a shorter limit for the first reply."""
-        self._socket.sendall(commands)
+        sock, reader = self._socket, self._reader
+        sock.sendall(commands)
         if within is not None:
-            self._socket.settimeout(within)
+            sock.settimeout(within)
         replies: list[Any] = []
-        while len(replies) < count:
-            reply = self._reader.gets()
-            if reply is INCOMPLETE:
-                data = self._socket.recv(CHUNK)
-                if not data:
-                    raise redis.ConnectionError("Connection closed by server")
-                self._reader.feed(data)
-                if within is not None:
-                    self._socket.settimeout(self._timeout)
-            elif isinstance(reply, redis.ConnectionError):  # such as LOADING, or a login that has expired
-                raise reply
-            else:
+        while data := sock.recv(CHUNK):
+            if within is not None:
+                sock.settimeout(self._timeout)
+            reader.feed(data)
+            while (reply := reader.gets()) is not INCOMPLETE:
+                if isinstance(reply, redis.ConnectionError):  # such as LOADING, or a login that has expired
+                    raise reply
                 replies.append(reply)
-        self.usable_until = min(clock() + IDLE_LIMIT, self._retires_at)
-        return replies
+                if len(replies) == count:
+                    return replies
+        raise redis.ConnectionError("Connection closed by server")
 
     def close(self) -> None:
         self._connection.disconnect()  # type: ignore[no-untyped-call]
 
 
 class _Connections:
+    """Those to one server. No lock guards them, as a signal handler may make a call in the middle of another."""
+
     def __init__(self) -> None:
-        self.idle: queue.SimpleQueue[_Connection] = queue.SimpleQueue()
+        self.idle: deque[_Connection] = deque()
+        """The last to be used is the first to be used again, so that those left from a burst go stale."""
         # Weak, so that one which an interrupt has dropped does not count against the limit for ever.
         self.open: weakref.WeakSet[_Connection] = weakref.WeakSet()
+        self.waiters: deque[queue.SimpleQueue[None]] = deque()
+
+    def wait_for_idle(self) -> None:
+        """Returns when one has been given back, or soon anyway."""
+        self.waiters.append(wake_up := queue.SimpleQueue[None]())
+        try:
+            if not self.idle:
+                with suppress(queue.Empty):
+                    wake_up.get(timeout=0.25)
+        finally:
+            with suppress(ValueError):  # it has been woken
+                self.waiters.remove(wake_up)
+
+    def wake_one(self) -> None:
+        with suppress(IndexError):
+            self.waiters.popleft().put(None)
 
     def drop_idle(self) -> None:
-        while True:
-            try:
-                self.drop(self.idle.get_nowait())
-            except queue.Empty:
-                return
+        with suppress(IndexError):
+            while True:
+                self.drop(self.idle.pop())
+
+    def drop_stale(self) -> None:
+        with suppress(IndexError):
+            while self.idle[0].is_stale(clock()):
+                self.drop(self.idle.popleft())
 
     def drop(self, connection: _Connection) -> None:
         self.open.discard(connection)
@@ -94,16 +119,10 @@ class Pool:
         of its own and never queues for a connection.
         """
         server = self._servers.get(address) or self._servers.setdefault(address, _Connections())
-        try:
-            connection = server.idle.get_nowait()
-        except queue.Empty:
-            connection = self._obtain(server, address, may_wait=timeout is None)
-        while 0 < connection.usable_until < clock():
-            server.drop(connection)
-            connection = self._obtain(server, address, may_wait=timeout is None)
+        connection = self._obtain(server, address, timeout is None)
         is_sent = False
         try:
-            if not connection.usable_until:
+            if not connection.is_open:
                 # The handshake has a shorter limit than a request, so that a frozen server is soon found out.
                 connection.open(min(timeout or self._dialer.timeout, self._dialer.connect_timeout))
             if era and connection.era != era:
@@ -119,7 +138,9 @@ class Pool:
             server.drop_idle()  # whatever broke this one has probably broken them
             fault = diagnose(error, address)
         else:
-            server.idle.put(connection)
+            server.idle.append(connection)
+            if server.waiters:
+                server.wake_one()
             if self._closed:
                 server.drop_idle()
             return replies
@@ -132,7 +153,7 @@ class Pool:
         """`exchange` for commands that change nothing."""
         words = ([word.encode() if isinstance(word, str) else word for word in command] for command in commands)
         packed = b"".join(pack(tuple(command)) for command in words)
-        had_connections = address in self._servers and not self._servers[address].idle.empty()
+        had_connections = address in self._servers and bool(self._servers[address].idle)
         try:
             return self.exchange(address, era, packed, len(commands), timeout)
         except Transient as fault:
@@ -140,15 +161,30 @@ class Pool:
                 raise
         return self.exchange(address, era, packed, len(commands), timeout)  # the idle connection had been closed
 
+    def trim(self) -> None:
+        """Close the connections that have gone unused, as after a burst or to a server that has left."""
+        for server in list(self._servers.values()):
+            server.drop_stale()
+
     def close(self) -> None:
         self._closed = True
         for server in list(self._servers.values()):
             server.drop_idle()
 
-    def _obtain(self, server: _Connections, address: Address, *, may_wait: bool) -> _Connection:
-        """One that has yet to be opened, or at the limit the next that is given back."""
-        while may_wait and len(server.open) >= self.max_connections:
-            with suppress(queue.Empty):
-                return server.idle.get(timeout=0.25)
-        server.open.add(connection := _Connection(self._dialer, address))
-        return connection
+    def _obtain(self, server: _Connections, address: Address, may_wait: bool) -> _Connection:
+        """An idle one, or one that has yet to be opened, or at the limit one that is given back."""
+        while True:
+            try:
+                connection = server.idle.pop()
+            except IndexError:
+                pass
+            else:
+                if not connection.is_stale(now := clock()):
+                    connection.used_at = now
+                    return connection
+                server.drop(connection)
+                continue
+            if not may_wait or len(server.open) < self.max_connections:
+                server.open.add(connection := _Connection(self._dialer, address))
+                return connection
+            server.wait_for_idle()

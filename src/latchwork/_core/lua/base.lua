@@ -15,6 +15,6 @@ local function check_format(stored)
   end
   if stored and stored ~= FORMAT then
     error({ err = 'LATCHWORK the data in ' .. KEYS[1] .. ' has format ' .. stored
-      .. ', and this version of latchwork reads format ' .. FORMAT .. '; upgrade latchwork' })
+      .. ', which this version of latchwork cannot read; upgrade latchwork' })
   end
 end
