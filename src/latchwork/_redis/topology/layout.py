@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 from redis.crc import key_slot
@@ -38,18 +37,19 @@ class Server:
     """Why nothing may be sent to it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
     kind: Literal["single", "sentinel", "cluster"]
     servers: Sequence[Server]
     slots: Sequence[Server | None] = ()
     is_settled: bool = True
     """False while a server or a replica is missing that could be back at any moment."""
+    only: Server | None = field(init=False)
+    """The server that has every key, unless this is a Cluster."""
 
-    @cached_property
-    def only(self) -> Server | None:
-        """The server that has every key, unless this is a Cluster."""
-        return None if self.slots else self.servers[0]
+    def __post_init__(self) -> None:
+        # Not a cached_property: on Python 3.11 that takes a lock, which a fork can leave held for ever.
+        self.only = None if self.slots else self.servers[0]
 
     def owner_of(self, key: bytes) -> Server | None:
         return self.only or self.slots[key_slot(key)]

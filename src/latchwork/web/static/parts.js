@@ -71,7 +71,7 @@ export const finder = (label, find) =>
     h("input.filter", { type: "search", name: "text", placeholder: label, "aria-label": label }),
   );
 
-export const filter = (label, value) =>
+const filter = (label, value) =>
   h("input.filter", {
     type: "search",
     placeholder: label,
