@@ -87,7 +87,10 @@ class Table:
         """Delete the rows that were applied, and set the others aside. This can be repeated at any later time."""
         for kind, error in _ERRORS.items():
             if failed := [one for one in outcomes if one.kind == kind]:
-                await self._execute(f"UPDATE {self._name} SET set_aside = TRUE, error = '{error}' {_exactly(failed)}")
+                # Its queue remembers a duplicate, and with the same token that would set a second try aside too.
+                token = "token - 1" if kind == DUPLICATE else "token"
+                changes = f"set_aside = TRUE, error = '{error}', token = {token}"
+                await self._execute(f"UPDATE {self._name} SET {changes} {_exactly(failed)}")
         # Also if there are none: a replica, whose rows may be out of date, refuses this before any is applied.
         await self._execute(f"DELETE FROM {self._name} {_exactly([one for one in outcomes if one.kind == APPLIED])}")
 
