@@ -1,14 +1,11 @@
-"""One database's relay: a duty of every worker, which one of them has the turn to do. And the bell that wakes it."""
+"""One database's relay: a duty of every worker, which one of them has the turn to do."""
 
 import asyncio
-import atexit
 import math
 import os
 import random
 import socket
-import threading
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
@@ -20,6 +17,7 @@ from latchwork._core.runtime import Runtime, Signal, drive
 from latchwork._core.times import clock
 from latchwork._outbox import store
 from latchwork._outbox.applying import Applier
+from latchwork._outbox.bell import Bell
 from latchwork._outbox.table import Counts, Table, digest
 from latchwork._redis.session import Hub, Session
 from latchwork.errors import LatchworkError
@@ -29,10 +27,10 @@ log = Log("latchwork.outbox")
 _TURN = 4
 _RENEW_EVERY = 1
 _POLL_EVERY = 2.5
-_SECOND_LOOK = 0.05
+_LOOK_AGAIN_AFTER = 0.05
 _COUNT_EVERY = 10
 _REST_AFTER_FAILURE = 1
-_LAST_WORD = 0.5
+_WAIT_AT_THE_END = 0.5
 
 
 class Relay(ABC):
@@ -61,7 +59,7 @@ class Relay(ABC):
     def committed(self, rows: int = 1) -> None:
         """Wake the relay, without waiting for the server and without ever raising: the relay also polls."""
         with suppress(LatchworkError, OSError):
-            self.hub.session().part(_Bell).ring(self.database, rows)
+            self.hub.session().part(Bell).ring(self.database, rows)
 
     async def serve(self, session: Session) -> None:
         runtime, worker = session.aio(), session.new_id()
@@ -81,7 +79,7 @@ class Relay(ABC):
             raise
         finally:
             with suppress(LatchworkError, TimeoutError):
-                async with asyncio.timeout(_LAST_WORD):
+                async with asyncio.timeout(_WAIT_AT_THE_END):
                     await self._take_turn(runtime, worker, 0)
 
     async def catch_up(self, session: Session, runtime: Runtime) -> bool:
@@ -99,12 +97,16 @@ class Relay(ABC):
                 await self._take_turn(runtime, session.id, 0, await table.counts())
             return has_found
 
-    async def count(self) -> None:
+    def count(self) -> None:
         """Bring the server's counts up to date, whether or not a worker runs."""
-        session, runtime = self.hub.aio()
-        async with self.own_table() as table:
-            if table:
-                await self._take_turn(runtime, session.id, 0, await table.counts())
+
+        async def read() -> Counts | None:
+            async with self.own_table() as table:
+                return await table.counts() if table else None
+
+        if counts := asyncio.run(read()):
+            session, runtime = self.hub.blocking()
+            drive(self._take_turn(runtime, session.id, 0, counts))
 
     async def _relay(self, table: Table, session: Session, runtime: Runtime, worker: bytes) -> None:
         """Returns if the turn has gone to another."""
@@ -125,7 +127,7 @@ class Relay(ABC):
                         return
                 if has_news or clock() >= poll_at:
                     # A wake-up can come just before its commit, so the first look that finds nothing is repeated soon.
-                    pause = _SECOND_LOOK if has_news else _POLL_EVERY
+                    pause = _LOOK_AGAIN_AFTER if has_news else _POLL_EVERY
                     has_news, poll_at = await applier.step(), clock() + pause
                 has_news |= await committed.wait(0 if has_news else max(0, min(renew_at, poll_at) - clock()))
 
@@ -142,7 +144,7 @@ async def own_thread(close: Callable[[], object]) -> AsyncIterator[Callable[[Cal
     finally:
         closed = loop.run_in_executor(thread, close)
         thread.shutdown(wait=False)
-        await asyncio.wait([closed], timeout=_LAST_WORD)
+        await asyncio.wait([closed], timeout=_WAIT_AT_THE_END)
 
 
 @contextmanager
@@ -153,38 +155,3 @@ def _listening(session: Session, runtime: Runtime, channel: bytes) -> Iterator[S
         yield signal
     finally:
         session.wakeups.unwatch(channel, name)
-
-
-class _Bell:
-    """Rings on a thread, once for all the commits that came while it last rang."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._commits: deque[tuple[str, int]] = deque()
-        self._ringing = threading.Lock()
-        atexit.register(self._finish)  # a script that commits and ends would otherwise leave its rows to the poll
-        session.before_close.append(self._finish)
-
-    def ring(self, database: str, rows: int) -> None:
-        self._commits.append((database, rows))
-        if self._ringing.acquire(blocking=False):
-            self._session.threads.submit(self._ring_for_all)
-
-    def _ring_for_all(self) -> None:
-        try:
-            rows: dict[str, int] = {}
-            for _ in range(len(self._commits)):
-                database, more = self._commits.popleft()
-                rows[database] = rows.get(database, 0) + more
-            for database, count in rows.items():
-                with suppress(LatchworkError):
-                    drive(store.ring(self._session.blocking, self._session.prefix, database, count))
-        finally:
-            self._ringing.release()
-        if self._commits and self._ringing.acquire(blocking=False):
-            self._session.threads.submit(self._ring_for_all)
-
-    def _finish(self) -> None:
-        atexit.unregister(self._finish)
-        if self._session.pid == os.getpid() and self._ringing.acquire(timeout=_LAST_WORD):
-            self._ringing.release()

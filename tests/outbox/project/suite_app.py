@@ -122,6 +122,11 @@ class WithRealCommits(TransactionTestCase):
     def test_the_migration_matches_the_model(self):
         call_command("makemigrations", "latchwork", check=True, dry_run=True, stdout=io.StringIO())
 
+    def test_doctor_leaves_the_projects_client_open(self):
+        with sandbox(lw), lw.lock("a") as lease:
+            call_command("latchwork", "doctor", stdout=io.StringIO())
+            assert lease.held
+
     def test_each_database_has_its_own_outbox(self):
         with sandbox(lw) as box:
             with suppress(KeyError), transaction.atomic():

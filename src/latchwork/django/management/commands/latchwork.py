@@ -1,7 +1,6 @@
 """`manage.py latchwork ...`: the `latchwork` command, with the project's client."""
 
 import argparse
-import asyncio
 import sys
 from contextlib import redirect_stdout, suppress
 from typing import Any
@@ -72,15 +71,14 @@ class Command(BaseCommand):
             connections.close_all()  # this thread has no more use for them
             args.insert(at + 1, "latchwork.django:lw")
         elif args[at : at + 1] == ["doctor"]:
-            asyncio.run(_count_outboxes())
+            _count_outboxes()
         app(args, prog_name="manage.py latchwork", obj=_ProjectOptions())
 
 
-async def _count_outboxes() -> None:
+def _count_outboxes() -> None:
     for relay in relays().values():
         try:
             with suppress(LatchworkError):  # doctor is about to say what is wrong with the server
-                await relay.count()
+                relay.count()
         except Error as error:
             print(f"{relay.label} cannot be read: {error}", file=sys.stderr)
-    await client().aio.close()
