@@ -273,3 +273,42 @@ def test_nothing_is_relayed_from_a_database_that_cannot_be_written(make_app, cli
     with reader.running():
         eventually(lambda: "is held up" in caplog.text)
     assert bodies(app.queue) == []
+
+
+def test_a_row_that_is_tried_again_while_no_relay_runs_is_applied(app):
+    app.queue.send(0, id="taken")
+    with app.engine.begin() as connection:
+        app.outbox.send(connection, app.queue, 1, id="taken")
+    relay(app)
+    app.queue.cancel("taken")
+    with app.engine.begin() as connection:
+        connection.execute(app.outbox.table.update().values(set_aside=False))
+    relay(app)
+    assert (bodies(app.queue), app.rows()) == ([1], [])
+
+
+def test_a_test_needs_no_table_though_an_earlier_one_used_it(app):
+    with app.engine.begin() as connection:
+        app.outbox.send(connection, app.queue, 1)
+    app.outbox.table.drop(app.engine)
+    with sandbox(app.lw) as box:
+        assert box.advance() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_async", [False, True])
+def test_rows_go_to_the_schema_of_the_outboxs_engine(client, postgres, is_async):
+    database = postgres.new_database()
+    options = {"poolclass": sql.NullPool, "execution_options": {"schema_translate_map": {None: "Own"}}}
+    engine, queue = sql.create_engine(database, **options), client.queue("orders", int)
+    outbox = Outbox(client, create_async_engine(database, **options) if is_async else engine)
+    for_tenant = engine.execution_options(schema_translate_map={None: "tenant"})
+    with for_tenant.begin() as connection:
+        connection.exec_driver_sql('CREATE SCHEMA "Own"; CREATE SCHEMA tenant')
+        outbox.table.create(connection)  # as `create_all` does for each tenant
+    outbox.create_table()
+    for n, one in enumerate([engine, for_tenant]):
+        with Session(one) as session, session.begin():
+            outbox.send(session, queue, n)
+    with client.running():
+        eventually(lambda: bodies(queue) == [0, 1])

@@ -1,4 +1,4 @@
-"""An outbox for SQLAlchemy: changes to queues that take effect if, and only if, their transaction commits."""
+"""The outbox on one engine: its table, the relay's connections, and noticing commits."""
 
 import asyncio
 import weakref
@@ -6,122 +6,30 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
-from latchwork import AsyncClient, Client, ConfigError
-from latchwork._core.checks import Id
-from latchwork._messages.declaring import BaseQueue
-from latchwork._outbox import changes, table
-from latchwork._outbox.changes import Change, ScheduleOptions, SendOptions
+import sqlalchemy as sql
+from sqlalchemy.dialects.mysql import LONGBLOB
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, async_scoped_session
+from sqlalchemy.orm import Session, scoped_session
+
+from latchwork._outbox import table
+from latchwork._outbox.changes import Change
 from latchwork._outbox.relay import Relay, own_thread
 from latchwork._redis.session import Hub
 
-try:
-    import sqlalchemy as sql
-    from sqlalchemy.dialects.mysql import LONGBLOB
-    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, async_scoped_session
-    from sqlalchemy.orm import Session, scoped_session
-except ImportError as error:
-    raise ImportError("latchwork.sqlalchemy needs: pip install 'latchwork[sqlalchemy]'", name=error.name) from error
-
-__all__ = ["AsyncOutbox", "Outbox"]
+PlainSession = Session | scoped_session[Any] | sql.Connection
+AwaitedSession = AsyncSession | async_scoped_session[Any] | AsyncConnection
 
 _T = TypeVar("_T")
-_Session = Session | scoped_session[Any] | sql.Connection
-_AsyncSession = AsyncSession | async_scoped_session[Any] | AsyncConnection
 _Rows = Sequence[Sequence[Any]]
 _Run = Callable[[Callable[[sql.Connection], Any]], Awaitable[Any]]
 
-_UNRUNG, _COMMITTED = "latchwork.written", "latchwork.committed"
+# Keys of a connection's `info`. Each has the number of rows for each relay.
+_WRITTEN, _COMMITTED = "latchwork.written", "latchwork.committed"
 
 
-class Outbox:
-    """A queue's calls, as rows in the caller's transaction. Every worker of `client` relays them once they commit."""
-
-    def __init__(
-        self, client: Client | AsyncClient, engine: sql.Engine | AsyncEngine, *, metadata: sql.MetaData | None = None
-    ) -> None:
-        """Does no I/O, so it is safe to make at import time.
-
-        Args:
-            engine: For the database that the transactions are in: PostgreSQL, MySQL, MariaDB or SQLite.
-            metadata: Where to define the table, so that `create_all` and Alembic know of it.
-        """
-        if not isinstance(client, (Client, AsyncClient)):
-            raise TypeError(f"client must be a latchwork.Client or AsyncClient, not {type(client).__name__}")
-        if not isinstance(engine, (sql.Engine, AsyncEngine)):
-            raise TypeError(f"engine must be an Engine or AsyncEngine, not {type(engine).__name__}")
-        if engine.dialect.name not in table.NOW:
-            raise ConfigError(f"the outbox needs PostgreSQL, MySQL, MariaDB or SQLite, not {engine.dialect.name}")
-        self.table = _define_table(sql.MetaData() if metadata is None else metadata)
-        """The table `latchwork_outbox`."""
-        self.aio = AsyncOutbox(self)
-        """The same outbox, for an `AsyncSession` or `AsyncConnection`."""
-        self._hub = client._hub
-        self._relay = _Relay(client._hub, engine, self.table)
-        client._declarations.extensions.duties.append(self._relay)
-
-    def create_table(self) -> None:
-        """Create the table, unless it exists."""
-        self._relay.run_blocking(partial(self.table.create, checkfirst=True))
-
-    def send(self, session: _Session, queue: BaseQueue[_T], body: _T, **options: Unpack[SendOptions]) -> str:
-        """`queue.send`, once the transaction commits. Returns the message's id. A `delay` counts from now."""
-        change, id = changes.send(self._hub, queue, body, options)
-        self._relay.write(session, change)
-        return id
-
-    def cancel(self, session: _Session, queue: BaseQueue[Any], id: Id, *, abort: bool = False) -> None:
-        """`queue.cancel`, once the transaction commits."""
-        self._relay.write(session, changes.cancel(self._hub, queue, id, abort))
-
-    def schedule(self, session: _Session, queue: BaseQueue[_T], body: _T, **options: Unpack[ScheduleOptions]) -> None:
-        """`queue.schedule`, once the transaction commits."""
-        self._relay.write(session, changes.schedule(self._hub, queue, body, options))
-
-    def unschedule(self, session: _Session, queue: BaseQueue[Any], id: Id) -> None:
-        """`queue.unschedule`, once the transaction commits."""
-        self._relay.write(session, changes.unschedule(self._hub, queue, id))
-
-
-class AsyncOutbox:
-    """An outbox for async sessions, from `Outbox.aio`."""
-
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
-
-    async def create_table(self) -> None:
-        """Create the table, unless it exists."""
-        await self._outbox._relay.run(partial(self._outbox.table.create, checkfirst=True))
-
-    async def send(self, session: _AsyncSession, queue: BaseQueue[_T], body: _T, **options: Unpack[SendOptions]) -> str:
-        """`queue.send`, once the transaction commits. Returns the message's id. A `delay` counts from now."""
-        return await _run_sync(session, partial(self._outbox.send, queue=queue, body=body, **options))
-
-    async def cancel(self, session: _AsyncSession, queue: BaseQueue[Any], id: Id, *, abort: bool = False) -> None:
-        """`queue.cancel`, once the transaction commits."""
-        await _run_sync(session, partial(self._outbox.cancel, queue=queue, id=id, abort=abort))
-
-    async def schedule(
-        self, session: _AsyncSession, queue: BaseQueue[_T], body: _T, **options: Unpack[ScheduleOptions]
-    ) -> None:
-        """`queue.schedule`, once the transaction commits."""
-        await _run_sync(session, partial(self._outbox.schedule, queue=queue, body=body, **options))
-
-    async def unschedule(self, session: _AsyncSession, queue: BaseQueue[Any], id: Id) -> None:
-        """`queue.unschedule`, once the transaction commits."""
-        await _run_sync(session, partial(self._outbox.unschedule, queue=queue, id=id))
-
-
-async def _run_sync(session: _AsyncSession, call: Callable[[Any], _T]) -> _T:
-    if isinstance(session, async_scoped_session):
-        session = session()
-    if not isinstance(session, (AsyncSession, AsyncConnection)):
-        raise TypeError(f"outbox.aio takes an AsyncSession or AsyncConnection first, not {type(session).__name__}")
-    return await session.run_sync(call)
-
-
-def _define_table(metadata: sql.MetaData) -> sql.Table:
+def define_table(metadata: sql.MetaData) -> sql.Table:
     existing = metadata.tables.get(f"{metadata.schema}.{table.NAME}" if metadata.schema else table.NAME)
     if existing is not None:  # for another database's outbox
         return existing
@@ -142,14 +50,17 @@ def _define_table(metadata: sql.MetaData) -> sql.Table:
     )
 
 
-class _Relay(Relay):
+class EngineRelay(Relay):
     def __init__(self, hub: Hub, engine: sql.Engine | AsyncEngine, definition: sql.Table) -> None:
         super().__init__(hub)
         url, is_file = engine.url, engine.dialect.name == "sqlite"
         address = () if is_file else (url.host, url.port, url.username, sorted(url.query.items()))
-        self.identify(url.database or "", is_file, definition.schema, *address)
         self._engine = engine
-        self._definition = definition
+        # By the engine's translation of schemas, never a connection's: no relay would look in each tenant's own table.
+        translation = engine.get_execution_options().get("schema_translate_map") or {}
+        self._schema: str | None = translation.get(definition.schema, definition.schema)
+        self._in_own_schema = {"schema_translate_map": translation or None}
+        self.identify(url.database or "", is_file, self._schema, *address)
         self._insert = definition.insert().values(
             namespace=table.digest(hub.settings.namespace),
             source=self.source,
@@ -159,7 +70,7 @@ class _Relay(Relay):
         )
         self._watched: weakref.WeakSet[sql.Connection] = weakref.WeakSet()
 
-    def write(self, session: _Session, change: Change) -> None:
+    def write(self, session: PlainSession, change: Change) -> None:
         if isinstance(session, (Session, scoped_session)):
             connection = session.connection(bind_arguments=self._bind_for(session))
         elif isinstance(session, sql.Connection):
@@ -167,9 +78,9 @@ class _Relay(Relay):
         else:
             hint = "; use `await outbox.aio...`" if isinstance(session, (AsyncSession, AsyncConnection)) else ""
             raise TypeError(f"the outbox takes a Session or Connection first, not {type(session).__name__}{hint}")
-        connection.execute(self._insert, change._asdict())
+        connection.execute(self._insert, change._asdict(), execution_options=self._in_own_schema)
         self.has_written = True
-        rows = connection.info.setdefault(_UNRUNG, {})
+        rows = connection.info.setdefault(_WRITTEN, {})
         rows[self] = rows.get(self, 0) + 1
         if connection not in self._watched:
             self._watched.add(connection)
@@ -204,18 +115,16 @@ class _Relay(Relay):
 
     @asynccontextmanager
     async def own_table(self) -> AsyncIterator[table.Table | None]:
-        engine, schema = self._engine, self._definition.schema
+        engine = self._engine
         async with _on_this_loop(engine) if isinstance(engine, AsyncEngine) else _on_a_thread(engine) as run:
             await run(lambda connection: connection.execution_options(isolation_level="AUTOCOMMIT"))
-            has_table = await run(lambda connection: sql.inspect(connection).has_table(table.NAME, schema))
-            yield self._table(lambda statement: run(partial(_execute, statement=statement))) if has_table else None
+            yield self._table(run) if await run(self._has_table) else None
 
     @asynccontextmanager
-    async def tests_table(self, may_suspend: bool) -> AsyncIterator[table.Table]:
+    async def tests_table(self, may_suspend: bool) -> AsyncIterator[table.Table | None]:
         open_ones = [one for one in self._watched if not one.closed and one.in_transaction()]
 
-        async def execute(statement: str) -> _Rows:
-            call = partial(_execute, statement=statement)
+        async def run(call: Callable[[sql.Connection], _T]) -> _T:
             if not open_ones:
                 is_async = may_suspend and isinstance(self._engine, AsyncEngine)
                 return await self.run(call) if is_async else self.run_blocking(call)
@@ -225,12 +134,15 @@ class _Relay(Relay):
                 raise RuntimeError("while an async transaction is open, use `await box.aio.advance(...)`")
             return await sql.util.greenlet_spawn(call, open_ones[0])
 
-        yield self._table(execute)
+        yield self._table(run) if await run(self._has_table) else None  # an earlier test may have dropped it
 
-    def _table(self, execute: table.Execute) -> table.Table:
-        dialect = self._engine.dialect
-        name = dialect.identifier_preparer.format_table(self._definition)
-        return table.Table(execute, dialect.name, self.hub.settings.namespace, name)
+    def _has_table(self, connection: sql.Connection) -> bool:
+        return sql.inspect(connection).has_table(table.NAME, self._schema)
+
+    def _table(self, run: _Run) -> table.Table:
+        dialect, namespace = self._engine.dialect, self.hub.settings.namespace
+        name = f"{dialect.identifier_preparer.quote_schema(self._schema)}.{table.NAME}" if self._schema else table.NAME
+        return table.Table(lambda statement: run(partial(_execute, statement=statement)), dialect.name, namespace, name)
 
 
 def _execute(connection: sql.Connection, statement: str) -> _Rows:
@@ -262,7 +174,8 @@ async def _private(engine: AsyncEngine) -> AsyncIterator[AsyncEngine]:
     if isinstance(engine.pool, sql.StaticPool):  # its one connection is the database
         yield engine
         return
-    private = AsyncEngine(sql.Engine(engine.pool.recreate(), engine.dialect, engine.url))
+    options = engine.get_execution_options()
+    private = AsyncEngine(sql.Engine(engine.pool.recreate(), engine.dialect, engine.url, execution_options=options))
     try:
         yield private
     finally:
@@ -275,15 +188,15 @@ async def _private(engine: AsyncEngine) -> AsyncIterator[AsyncEngine]:
 
 
 def _note_commit(connection: sql.Connection) -> None:
-    if not connection.invalidated and _UNRUNG in connection.info:
-        rows = connection.info[_COMMITTED] = connection.info.pop(_UNRUNG)
+    if not connection.invalidated and _WRITTEN in connection.info:
+        rows = connection.info[_COMMITTED] = connection.info.pop(_WRITTEN)
         for relay in rows:
             relay.committed(0)
 
 
 def _note_rollback(connection: sql.Connection) -> None:
     if not connection.invalidated:
-        connection.info.pop(_UNRUNG, None)
+        connection.info.pop(_WRITTEN, None)
 
 
 @sql.event.listens_for(sql.Pool, "checkin")  # every pool's, as a session may come from another engine of the database
