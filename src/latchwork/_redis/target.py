@@ -59,7 +59,7 @@ def is_ip(host: str) -> bool:
 
 
 def resolve(url: str | None, redis_options: Mapping[str, Any]) -> Target:
-    url = (os.environ.get("LATCHWORK_URL", "") if url is None else url).strip()
+    url = (os.environ.get("LATCHWORK_URL", "") if url is None else url).lstrip("\ufeff").strip()
     if url[:1] in ("'", '"') and url.endswith(url[0]):  # Docker keeps the quotes of an environment file
         url = url[1:-1]
     if not url:
@@ -92,7 +92,9 @@ def _target(scheme: str, rest: str, redis_options: Mapping[str, Any]) -> Target:
         hosts, *path = [unquote(part).strip() for part in place.rstrip("/").split("/")]
         if len(path) - sentinel not in (0, 1):
             raise ValueError
-        seeds = tuple(_address(host, 26379 if sentinel else 6379) for host in hosts.split(","))
+        # No host at all means localhost, but a stray separator must not add that to a list.
+        listed = [host for host in re.split("[,;]", hosts) if host.strip()] or [""]
+        seeds = tuple(_address(host, 26379 if sentinel else 6379) for host in listed)
         service = path.pop(0) if sentinel else None
         options["db"] = int(path[0]) if path else 0
     # Celery's URLs for a socket have the database as virtual_host.
