@@ -57,3 +57,22 @@ def test_idle_connection_of_an_event_loop_is_closed(own_server, monkeypatch):
             assert (await client.queue("q").send(2)).is_new
 
     asyncio.run(main())
+
+
+def test_connections_left_from_a_burst_are_closed(own_server, connect, monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_LIMIT", 0.2)
+    server = own_server()
+    client = connect(server.url, redis_options={"client_name": "bursty"})
+    queue = client.queue("q")
+    queue.send("first")
+
+    def connections():
+        return sum(one["name"] == "bursty" for one in server.redis.client_list())
+
+    server.redis.client_pause(60_000, all=False)
+    with ThreadPoolExecutor(20) as threads:
+        sends = [threads.submit(queue.send, n) for n in range(20)]
+        eventually(lambda: connections() >= 20)
+        server.redis.client_unpause()
+    assert all(send.result().is_new for send in sends)
+    eventually(lambda: queue.send("a trickle") and client.servers() and connections() < 4)

@@ -106,6 +106,7 @@ class Topology:
                 except (Transient, LatchworkError) as error:
                     self._outcome, self._is_settled = error, False
                 self._surveyed_at = clock()
+                self._close_unused_connections()
             outcome = self._outcome
         if isinstance(outcome, Exception):
             raise type(outcome)(*outcome.args)
@@ -127,6 +128,11 @@ class Topology:
         self._refresh_at, self._expires_at = clock() + lifetime, clock() + 4 * lifetime
         self.replacements.announce()
         return layout
+
+    def _close_unused_connections(self) -> None:
+        self._inspector.pool.trim()
+        if self._sentinels:
+            self._sentinels.pool.trim()
 
     def _refresh(self) -> None:
         with contextlib.suppress(Transient, LatchworkError):
