@@ -11,7 +11,8 @@ from rich.markdown import Markdown
 
 from . import machine, report
 from .cases import CASES, COMPARISONS, LOOPBACK, SCALE, SETTINGS
-from .peers import CACHE, PEERS, PYTHON, US
+from .peers import CACHE, PEERS, PYTHON, ROOT, US
+from .publish import CannotPublish, publish
 from .results import Measured, Results
 from .runner import measure
 from .stage import open_stage
@@ -30,10 +31,13 @@ def main(
     rounds: Annotated[int | None, typer.Option(min=1, help="By default each case has its own number.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="A smoke run: one short round, kept apart.")] = False,
     render: Annotated[bool, typer.Option("--render", help="Measure nothing: use the stored results.")] = False,
+    to_docs: Annotated[bool, typer.Option("--publish", help="Write the stored results into the docs.")] = False,
 ) -> None:
     """Measure latchwork beside its peers: by default, the comparisons. Lists are separated by commas."""
     if sys.version_info[:2] != PYTHON:
         raise typer.BadParameter(f"every side runs on Python {PYTHON[0]}.{PYTHON[1]}, which `make bench` sets up")
+    if quick and to_docs:
+        raise typer.BadParameter("the figures of a smoke run are not for publishing")
     named = _names(",".join(cases or []), [*CASES, *GROUPS]) or ["compare"]
     chosen = list(dict.fromkeys(case for name in named for case in GROUPS.get(name, [name])))
     settings = _names(on, SETTINGS) or (list(SETTINGS) if "compare" in named else [LOOPBACK])
@@ -42,6 +46,11 @@ def main(
     succeeded = render or _run(results, settings, chosen, asked, 1 if quick else rounds, quick)
     console, text = Console(), report.render(results, settings, chosen)
     console.print(Markdown(text)) if console.is_terminal else print(text)
+    if to_docs:
+        try:
+            publish(results, ROOT)
+        except CannotPublish as error:
+            sys.exit(f"Nothing is published, as {error}. The results are kept, for `--render --publish`.")
     raise typer.Exit(0 if succeeded else 1)
 
 

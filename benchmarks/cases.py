@@ -25,7 +25,7 @@ METRICS = {
     "p99_wait_ms": Metric("p99 wait", " ms"),
     "worst_wait_ms": Metric("worst wait", " ms"),
     "fairness": Metric("Jain's fairness", more_is_better=True),
-    "p50_late_ms": Metric("p50", " ms"),
+    "p50_late_ms": Metric("median", " ms"),
     "p99_late_ms": Metric("p99", " ms"),
     "overrun_ms": Metric("longest past the limit", " ms"),
     "bytes": Metric("memory", " B"),
@@ -84,7 +84,7 @@ class Case:
         return [US, *self.close, *(self.field if setting == LOOPBACK else ())]
 
     def rounds_in(self, setting: str) -> int:
-        return self.rounds if setting == LOOPBACK else min(self.rounds, 5)
+        return self.rounds if setting == LOOPBACK else min(self.rounds, max(3, self.rounds // 3))
 
 
 def _both(*names):
@@ -128,21 +128,22 @@ COMPARISONS = {
     "lock-all": Case("10 free locks at once", "locks:several", 0.15, ("redis-py",), rounds=5, settings=EVERYWHERE),
     "limiter": Case("A limiter's `try_acquire`", "limiter:serial", 0.15, ("limits",), rounds=9, settings=EVERYWHERE),
     "limiter-async": Case("A limiter from 100 tasks", "limiter:from_tasks", 0.2, ("limits",), rounds=5),
-    "send": Case("Send one at a time", "messages:send", 0.15, **SENDERS, rounds=17, settings=EVERYWHERE),
-    "send-delayed": Case("Send one at a time, with a delay", "messages:send_delayed", 0.15, **SENDERS, rounds=17),
+    "send": Case("Send one at a time", "messages:send", 0.15, **SENDERS, rounds=15, settings=EVERYWHERE),
+    "send-delayed": Case("Send one at a time, with a delay", "messages:send_delayed", 0.15, **SENDERS, rounds=15),
     "send-many": Case("Send in bulk", "messages:send_many", 0.25, **BULK_SENDERS, rounds=9),
     "send-many-delayed": Case(
         "Send in bulk, with a delay", "messages:send_many_delayed", 0.25, **BULK_SENDERS, rounds=9
     ),
     "drain": Case(
-        "Drain a backlog with one worker",
+        "Drain a backlog, 100 at a time",
         "messages:drain",
         0.5,
         close=("blitzq-tuned", RELEASE),
         field=("blitzq", *_both("ardiq", *SLOWER_QUEUES, "celery")),
-        rounds=7,
+        rounds=8,
         settings=EVERYWHERE,
     ),
+    "drain-wide": Case("Drain a backlog, 1,000 at a time", "messages:drain_wide", 0.5, ("blitzq-tuned",), rounds=7),
     "drain-plain": Case("Drain with a plain handler", "messages:drain_plain", 0.5, (ORDINARY_DRAIN,), (RELEASE,), 3),
     "drain-ordered": Case("Drain 10,000 ordered keys", "keys:drain_ordered", 0.5, (ORDINARY_DRAIN,), ("docket",), 3),
     "drain-retained": Case("Drain with `retain`", "keys:drain_retained", 0.5, (ORDINARY_DRAIN,), rounds=3),
@@ -150,9 +151,9 @@ COMPARISONS = {
         "Lateness of a delayed message",
         "messages:lateness",
         1.2,
-        close=_both("celery"),
-        field=("bullmq", "saq", *_both("blitzq", "ardiq", "docket", "arq")),
-        rounds=7,
+        close=(*_both("celery"), "blitzq-tuned", "arq-tuned"),
+        field=("blitzq", "arq", "bullmq", "saq", *_both("ardiq", "docket")),
+        rounds=5,
     ),
     "memory": Case(
         "A pending message of 80 bytes", "messages:memory", 0, ("blitzq", "ardiq", *SLOWER_QUEUES, "celery", RELEASE)
@@ -160,6 +161,7 @@ COMPARISONS = {
     "children": Case("Empty runs in child processes", "children:empty", 0.5, ("dramatiq",), ("celery",), 3),
     "children-cpu": Case("CPU-bound runs in child processes", "children:cpu", 1, ("process-pool",), POOLS, 3),
     "overrun": Case("Runs that overrun 1 s", "children:overrun", 0, POOLS),
+    "schedules-due": Case("Schedules that fall due together", "scale_schedules:due", 13, ("redbeat",)),
     "import": Case("Import the library", "basics:import_time", 0, ("redis-alone",), rounds=5),
 }
 SCALE = {
@@ -173,7 +175,6 @@ SCALE = {
     "cron-alone": Case("Lateness of a job that is alone", "scale_cron:alone", 10),
     "cron-idle": Case("1,000 idle jobs", "scale_cron:idle", 4),
     "schedules": Case("Schedules at rest", "scale_schedules:stock", 1, ("redbeat",)),
-    "schedules-due": Case("Schedules that fall due together", "scale_schedules:due", 7, ("redbeat",)),
     "outbox-latency": Case("From an outbox's commit to the handler", "outbox:latency"),
     "outbox-rate": Case("Relaying 20,000 rows", "outbox:rate"),
     "outbox-alternating": Case("Relaying rows for two queues in turn", "outbox:alternating_rate"),

@@ -8,6 +8,7 @@ from .peers import ORDINARY_DRAIN, RELEASE, RIVALS
 BEST = tuple(RIVALS)
 CELERY = ("celery", "celery-tuned")
 FLAT = 1.5  # "does not grow", when the load is 10 to 50 times as large: room for noise and cache misses
+SCRIPT_MS = 10  # for small messages; a large body, or a batch with long ids and tags, takes several times that
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ TARGETS = [
     *(Target(case, "rate", 1.1, 1.5, BEST) for case in ("send", "send-delayed")),
     *(Target(case, "server_us", 0.8, 0.5, (RELEASE,)) for case in ("send", "send-delayed")),
     *(Target(case, "rate", 1.25, 1.7, BEST) for case in ("send-many", "send-many-delayed")),
-    Target("drain", "rate", 2.2, 4, BEST),
+    *(Target(case, "rate", 2.2, 4, BEST) for case in ("drain", "drain-wide")),
     Target("drain-plain", "rate", 0.6, 1, (ORDINARY_DRAIN,)),
     *(Target("lateness", metric, 1.2, 0.5, CELERY) for metric in ("p50_late_ms", "p99_late_ms")),
     Target("memory", "bytes", 0.5, 0.35, ("bullmq",)),
@@ -55,14 +56,14 @@ TARGETS = [
     Target("backlog", "bytes_small", 350),
     Target("backlog", "bytes_large", 350),
     *(Target("backlog", f"{call}_growth", FLAT) for call in ("send", "cancel", "stats", "page", "cancel_all")),
-    Target("backlog", "slowest_script_ms", 10),
+    Target("backlog", "slowest_script_ms", SCRIPT_MS),
     Target("backlog", "idle_commands", 1.2),
     Target("drain-ordered", "rate", 0.4, against=(ORDINARY_DRAIN,)),
     Target("drain-ordered", "rate", 5, against=("docket",)),
     Target("drain-retained", "rate", 0.6, against=(ORDINARY_DRAIN,)),
     Target("long-line", "lateness_growth", 2),
     Target("many-lines", "claim_growth", FLAT),
-    Target("many-lines", "slowest_script_ms", 10),
+    Target("many-lines", "slowest_script_ms", SCRIPT_MS),
     Target("many-lines", "entries_left", 0),
     Target("cron-crowd", "doubled", 0),
     Target("cron-crowd", "missed", 0),
@@ -77,7 +78,7 @@ TARGETS = [
     Target("schedules-due", "rate", 10_000),
     Target("schedules-due", "doubled", 0),
     Target("schedules-due", "missed", 0),
-    *(Target(case, "slowest_script_ms", 10) for case in ("schedules", "schedules-due")),
+    *(Target(case, "slowest_script_ms", SCRIPT_MS) for case in ("schedules", "schedules-due")),
     Target("outbox-latency", "to_direct", 10),
     Target("outbox-rate", "rate", 5000),
     Target("outbox-idle", "queries", 1),

@@ -5,6 +5,9 @@
 `limiter(url, tuned, per_second)` and `async_limiter` return a function that tries for one slot.
 `sender(url, tuned)` is an async context manager that yields a `Sender`.
 `serve(url, tuned, handle)` runs a worker for ever, which calls `handle(body)` for each message.
+Those that take part in the wide drain also accept `concurrency`.
+`serve_plain`, `serve_retaining` and `serve_ordered` are its variants; `send_keyed(url, body, keys)` feeds the last.
+`serve_in_children(url, bodies, processes, limit)` sends the bodies, and has `children.work` called for each.
 `Schedules(url)` saves, lists and serves schedules, and has the sizes that the library can bear.
 `DIRECT` names the commands that the library sends only from outside scripts; see `Meter`.
 """

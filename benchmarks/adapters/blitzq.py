@@ -1,6 +1,7 @@
 """BlitzQ in its reliable mode; its fast mode loses the tasks of a worker that dies.
 
-Tuned: no results, no timeout or health check on its connections, and a poll for delayed tasks every 50 ms, not 500.
+Tuned: no results, no timeout or health check on its connections, batches as large as the concurrency, and a poll for
+delayed tasks every 50 ms instead of 500.
 """
 
 from contextlib import asynccontextmanager
@@ -31,12 +32,12 @@ async def sender(url, tuned):
         yield Sender(lambda body, due: at(due).enqueue(body), lambda bodies, due: at(due).enqueue_many(zip(bodies)))
 
 
-async def serve(url, tuned, handle):
+async def serve(url, tuned, handle, concurrency=CONCURRENCY):
     app = _app(url, tuned)
 
     @app.task(name="job")
     async def job(body):
         handle(body)
 
-    options = {"schedule_poll_interval": 0.05} if tuned else {}
-    await blitzq.Worker(app, concurrency=CONCURRENCY, **options).run()
+    options = {"batch_size": concurrency, "schedule_poll_interval": 0.05} if tuned else {}
+    await blitzq.Worker(app, concurrency=concurrency, **options).run()

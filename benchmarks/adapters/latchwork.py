@@ -58,12 +58,12 @@ def serve_retaining(url, tuned, handle):
     return serve(url, tuned, handle, retain=3600)
 
 
-async def serve(url, tuned, handle, **options):
+async def serve(url, tuned, handle, concurrency=CONCURRENCY, **options):
     async def handler(message):
         handle(message.body)
 
     lw = latchwork.AsyncClient(url)
-    lw.queue("bench").handler(concurrency=CONCURRENCY, **options)(handler)
+    lw.queue("bench").handler(concurrency=concurrency, **options)(handler)
     async with lw.running():
         await asyncio.Event().wait()
 

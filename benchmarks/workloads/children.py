@@ -1,7 +1,4 @@
-"""Runs in child processes, one for each core: empty ones, CPU-bound ones, and ones that overrun their limit.
-
-A library's `serve_in_children(url, bodies, processes, limit)` sends the bodies, and then has `work` called for each.
-"""
+"""Runs in child processes, one for each core: empty ones, CPU-bound ones, and ones that overrun their limit."""
 
 import os
 import struct

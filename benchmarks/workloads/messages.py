@@ -10,6 +10,7 @@ from . import Log, body, fork, percentile, throughput, wait_until
 
 LATER = 3600
 BATCH = 1000
+WIDE = 1000
 STREAM_RATE = 250
 STREAM_DELAY = 0.3
 PENDING = 6000
@@ -42,12 +43,17 @@ def drain(trial):
     return drain_with(trial, trial.library.serve)
 
 
+def drain_wide(trial):
+    """At the concurrency at which BlitzQ, the fastest peer, does best."""
+    return drain_with(trial, partial(trial.library.serve, concurrency=WIDE), concurrency=WIDE)
+
+
 def drain_plain(trial):
     return drain_with(trial, trial.library.serve_plain)
 
 
-def drain_with(trial, serve, fill=None):
-    warm_up = 2 * CONCURRENCY  # by then the worker has started, with its connections and threads
+def drain_with(trial, serve, fill=None, concurrency=CONCURRENCY):
+    warm_up = 2 * concurrency  # by then the worker has started, with its connections and threads
     sent = Log(1)
 
     async def prepare():
