@@ -86,6 +86,23 @@ def test_a_lost_reply_doubles_and_reorders_nothing(make_shop, connect, proxy, ur
     assert order == list(range(120))
 
 
+@pytest.mark.slow
+def test_requests_that_arrive_after_another_relay_has_taken_over_are_refused(make_shop, connect, proxy, client, url):
+    late, other = make_shop(connect(proxy.url)), make_shop(client)
+    commit(late, range(120))
+    held = proxy.hold_requests(b"row-60 ")
+    with stored_order(url) as order, late.lw.running():
+        assert held.wait(30)
+        with client.running():
+            drain(other)
+        for name in "abc":
+            client.queue(name).purge("pending")  # so that no id in use stops a second copy
+        proxy.release()
+        commit(late, range(120, 123))
+        drain(late)
+    assert order == list(range(123))
+
+
 @pytest.mark.own_server
 def test_a_request_that_stops_early_is_not_overtaken(make_shop, client, url):
     shop, queue = make_shop(client), client.queue("a")
