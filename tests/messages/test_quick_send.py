@@ -17,7 +17,7 @@ def warmed(queue):
     return queue
 
 
-def test_send_takes_seven_commands(own_server, connect):
+def test_send_takes_six_commands(own_server, connect):
     server = own_server()
     queue = warmed(connect(server.url).queue("q"))
     queue.send("sooner", delay=60)
@@ -27,7 +27,7 @@ def test_send_takes_seven_commands(own_server, connect):
         queue.send("later", at=LATER)
         return sum(one["calls"] for name, one in server.redis.info("commandstats").items() if "config" not in name)
 
-    assert min(commands_of_a_send() for _ in range(10)) == 1 + 7  # one in each second also sweeps
+    assert min(commands_of_a_send() for _ in range(10)) == 1 + 6  # one in each second also sweeps
 
 
 def test_both_ways_store_the_same(connect_lw):

@@ -23,8 +23,9 @@ from latchwork.errors import DuplicateMessage, Unavailable
 
 OnStored: TypeAlias = Callable[[list[Receipt]], object]
 
-_OPTIONS = struct.Struct(">cQQq")  # the first letter of if_exists, at, delay, and max_delay or -1
-_AT_ONCE = _OPTIONS.pack(b"e", 0, 0, -1)
+_OPTIONS = struct.Struct(">cQQq")  # the first letter of if_exists or `_RANDOM_ID`, at, delay, and max_delay or -1
+_RANDOM_ID = b"n"
+_AT_ONCE = _OPTIONS.pack(_RANDOM_ID, 0, 0, -1)
 _IF_EXISTS: tuple[IfExists, ...] = ("error", "keep", "replace")
 _PLAIN_TAIL = encode_tail(b"", Details(), b"")  # before the body
 _LISTED = b"+"
@@ -61,7 +62,7 @@ def labels(
 def prepare(queue: QueueCore, item: Outgoing[Any], trace: dict[str, str] | None) -> tuple[bytes, bytes, bytes]:
     """Check a message, and return its arguments for the script."""
     options, label = _AT_ONCE, b""
-    if item.delay is not None or item.at is not None or item.max_delay is not None or item.if_exists != "error":
+    if not (item.delay is item.at is item.id is item.max_delay is None and item.if_exists == "error"):
         options = _options(item)
     if not (item.tag is item.key is item.expires is item.unique_for is None and item.priority == 0):
         if item.unique_for is not None and item.id is None:
@@ -83,7 +84,8 @@ def _options(item: Outgoing[Any]) -> bytes:
     if item.max_delay is not None and if_exists != "replace":
         raise ValueError('max_delay applies only with if_exists="replace"')
     cap = -1 if item.max_delay is None else round(seconds(item.max_delay, "max_delay") * MICRO)
-    return _OPTIONS.pack(if_exists[0].encode(), *due_micros(item.delay, item.at), cap)
+    letter = _RANDOM_ID if item.id is None else if_exists[0].encode()
+    return _OPTIONS.pack(letter, *due_micros(item.delay, item.at), cap)
 
 
 async def send(queue: QueueCore, session: Session, runtime: Runtime, item: Outgoing[Any]) -> Receipt:

@@ -4,7 +4,7 @@
 --! import _messages/lua/lib/record
 --! import _messages/lua/lib/store
 --! import _messages/lua/lib/outcomes
-local ERROR, KEEP = 'e', 'k'
+local KEEP, REPLACE = 'k', 'r'
 
 local changes = {}
 
@@ -25,10 +25,10 @@ function changes.send(id, options, tail, called)
     reserved_until, holders_due = store.reservation(id)
     holders_due = reserved_until and reserved_until > now and holders_due
   end
-  if holders_due and if_exists == ERROR then
-    return nil
-  elseif holders_due and if_exists == KEEP then
+  if holders_due and if_exists == KEEP then
     return -holders_due
+  elseif holders_due and if_exists ~= REPLACE then
+    return nil
   elseif reserved_until then
     store.free(id, reserved_until)
   end
