@@ -4,6 +4,7 @@ import asyncio
 import enum
 import functools
 import inspect
+import io
 import threading
 from collections import OrderedDict, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,9 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 from uuid import UUID
 
 import pydantic
@@ -89,7 +91,21 @@ class Generating:
         yield
 
 
+class Entering:
+    def __enter__(self): ...
+
+    def __exit__(self, *raised): ...
+
+
+class EnteringAsync:
+    async def __aenter__(self): ...
+
+    async def __aexit__(self, *raised): ...
+
+
 UNRUN = [
+    Entering,
+    wrapped(EnteringAsync),
     contextmanager(generator),
     asynccontextmanager(async_generator),
     wrapped(generator),
@@ -109,6 +125,11 @@ async def test_function_whose_body_would_run_after_the_release_is_refused(client
     with pytest.raises(TypeError, match="a @locked function"):
         await client.locked("a")(awaiting(function))()
     assert client.locks() == []
+
+
+@pytest.mark.parametrize("value", [io.BytesIO(), Path(), memoryview(b""), threading.Lock(), MagicMock()])
+def test_result_that_is_already_of_use_is_returned_though_it_can_be_entered(client, value):
+    assert client.locked("a")(lambda: value)() is value
 
 
 async def test_partials_methods_and_callable_objects_run_under_the_lock(client):

@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Callable, Mapping, MappingView, Sequence, Set
 from concurrent import futures
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import PurePath
 from typing import Any, TypeVar, cast
 
@@ -19,6 +20,7 @@ from latchwork._redis.session import Hub
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WHAT = "a @locked function"
+_WAYS_TO_CLOSE = ("close", "aclose", "release", "shutdown", "terminate", "cleanup", "disconnect")
 _QUOTED = re.compile(r"""(['"])(?:\\.|[^\\])*?\1""")
 
 
@@ -70,6 +72,19 @@ def _check_result(result: object, *, awaited: bool) -> None:
     check_ran(result, _WHAT, awaited=awaited)
     if isinstance(result, (map, filter)):
         raise TypeError(f"{_WHAT} returned a lazy {type(result).__name__}, which would run unlocked; return a list")
+    if _is_unentered(result):
+        raise TypeError(
+            f"{_WHAT} returned a {type(result).__name__}, a context manager whose block would run unlocked; "
+            "take the lock inside that, or use `with lw.lock(...)` around the block"
+        )
+
+
+def _is_unentered(result: object) -> bool:
+    """Whether it is a context manager whose work is yet to begin, as against a file or the like, which is open."""
+    if not isinstance(result, (AbstractContextManager, AbstractAsyncContextManager)):
+        return False
+    # Up to Python 3.12 a path can be entered, to no effect.
+    return not isinstance(result, PurePath) and not any(hasattr(result, name) for name in _WAYS_TO_CLOSE)
 
 
 class _NameFormatter(string.Formatter):
