@@ -25,9 +25,17 @@ class HoldersWait(Renewable):
     """The wait, for the lock `wanted`, of a thread or task whose open blocks have `leases`."""
 
     def __init__(
-        self, session: Session, id: bytes, wanted: bytes, leases: Sequence[BaseLease], wake: Callable[[], None]
+        self,
+        session: Session,
+        id: bytes,
+        wanted: bytes,
+        began: float,
+        leases: Sequence[BaseLease],
+        wake: Callable[[], None],
     ) -> None:
-        super().__init__(session.part(_Detector).tend, store.waits_key(session.prefix), _beat_after(_PUBLISH_AFTER))
+        super().__init__(
+            session.part(_Detector).tend, store.waits_key(session.prefix), _beat_after(began + _PUBLISH_AFTER)
+        )
         self.id = id
         self.wanted = wanted
         self.wake = wake
@@ -71,8 +79,9 @@ class _Detector:
 
     def tend(self, waits: list[HoldersWait]) -> None:
         """The renewer's duty."""
-        now, due = clock(), _beat_after(0.05)
-        calls, endless = [], {}
+        now = clock()
+        due = _beat_after(now + 0.05)
+        calls, published, endless = [], [], {}
         for wait in waits:
             wait.due = due
             must_publish = now >= wait.publish_at
@@ -85,9 +94,12 @@ class _Detector:
                 continue
             if must_publish:
                 calls += wait.publication(is_over=False)
+                published.append(wait)
             if wait.is_endless and not wait.deadlock:
                 endless[wait.id] = wait
-        self._session.blocking.pipeline(calls, _TIMEOUT)
+        if None in self._session.blocking.pipeline(calls, _TIMEOUT):
+            for wait in published:
+                wait.publish_at = now  # at the next look, as nobody can see a cycle until then
         if endless:
             self._look(endless)
 
@@ -115,6 +127,6 @@ class _Detector:
         self._session.blocking.pipeline(calls, _TIMEOUT)
 
 
-def _beat_after(seconds: float) -> float:
+def _beat_after(moment: float) -> float:
     """On a shared beat, so that one look serves all of a process's waits. It falls between the waiters' renewals."""
-    return (math.ceil((clock() + seconds) / _LOOK_EVERY - 0.5) + 0.5) * _LOOK_EVERY
+    return (math.ceil(moment / _LOOK_EVERY - 0.5) + 0.5) * _LOOK_EVERY

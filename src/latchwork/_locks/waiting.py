@@ -129,7 +129,7 @@ class QueuedWaiter(Renewable):
             session.wakeups.watch(self._channel, self._id, self._woken.set)
             session.renewer.add(self)
             if leases := all_own_blocks():
-                self._holders_wait = HoldersWait(session, self._id, self._name, leases, self._woken.set)
+                self._holders_wait = HoldersWait(session, self._id, self._name, self._began, leases, self._woken.set)
                 session.renewer.add(self._holders_wait)
         if session.threads.is_behind:  # no thread may be there to wake us, or to renew our entry
             seconds = min(seconds, RETRY_AFTER)
