@@ -3,12 +3,14 @@
 import asyncio
 import random
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 import latchwork
 from latchwork import LockTimeout, Rate, Unavailable
+from latchwork._locks.sleepers import _MOVE_UP
 from tests.support.processes import report
 from tests.support.waiting import eventually, eventually_async
 
@@ -126,6 +128,83 @@ async def test_cancelled_waiters_free_their_slots_once_nobody_sleeps_behind_them
     await eventually_async(lambda: hours_until_free(client) == 6)
     fifth.cancel()
     await eventually_async(lambda: hours_until_free(client) == 1)
+
+
+async def line_of(client, limiter, length):
+    """Tasks that sleep one behind the other."""
+    probe, tasks = client.limiter("api", HOURLY), []
+    for _ in range(length):
+        before = probe.try_acquire().retry_after
+        tasks.append(asyncio.create_task(limiter.acquire()))
+        await eventually_async(lambda before=before: probe.try_acquire().retry_after > before + 1800)
+    await client.aio.limiter("other", Rate(1000)).acquire()  # by its reply, every waiter has had its own
+    await eventually_async(lambda: client._hub.session().wakeups.is_live(limiter._keys[0]))
+    return tasks
+
+
+async def test_sleepers_move_up_in_order_into_slots_that_were_given_back(client):
+    slow, quick, served = client.aio.limiter("api", HOURLY), client.aio.limiter("api", Rate(1, per=0.3)), []
+    began = time.monotonic()
+    await client.aio.limiter("api", Rate(1, per=3)).acquire()
+    ahead = await line_of(client, slow, 3)
+
+    async def call(number):
+        await quick.acquire()
+        served.append((number, time.monotonic() - began))
+
+    behind = []
+    for number in range(3):
+        behind.append(asyncio.create_task(call(number)))
+        await asyncio.sleep(0)
+    await client.aio.limiter("other", Rate(1000)).acquire()
+    for task in ahead:
+        task.cancel()
+    await asyncio.wait_for(asyncio.gather(*behind), 20)
+    assert [number for number, _ in served] == [0, 1, 2]
+    assert all(at >= 3 + 0.3 * number for number, at in served)
+
+
+async def test_large_gap_passes_to_the_end_of_the_line_at_once(client):
+    limiter = client.aio.limiter("api", HOURLY)
+    await limiter.acquire()
+    line = await line_of(client, limiter, 43)
+    for task in line[:40]:
+        task.cancel()
+    await eventually_async(lambda: hours_until_free(client) <= 11)
+    for task in line[40:]:
+        task.cancel()
+    await eventually_async(lambda: hours_until_free(client) == 1)
+
+
+async def test_slots_are_used_and_not_exceeded_while_callers_keep_timing_out(client):
+    limiter, rng, admitted = client.aio.limiter("api", Rate(10)), random.Random(1), []
+
+    async def call(timeout):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await limiter.acquire()
+            admitted.append(time.monotonic())
+
+    began = time.monotonic()
+    async with asyncio.timeout(30), asyncio.TaskGroup() as callers:
+        while len(admitted) < 25:
+            callers.create_task(call(rng.uniform(0.3, 0.6)))
+            await asyncio.sleep(0.01)
+    assert all(at - began >= number / 10 for number, at in enumerate(admitted))
+
+
+async def test_sleeper_whose_move_has_lost_its_reply_reserves_again(connect, proxy, server):
+    client = connect(proxy.url)
+    await client.aio.limiter("api", Rate(1, per=3)).acquire()
+    (ahead,) = await line_of(client, client.aio.limiter("api", HOURLY), 1)
+    behind = asyncio.create_task(client.aio.limiter("api", Rate(10)).acquire())
+    await asyncio.sleep(0)
+    await client.aio.limiter("other", Rate(1000)).acquire()
+    for primary in server.primaries():
+        primary.redis.script_load(_MOVE_UP.source)
+    proxy.drop_reply(_MOVE_UP.by_sha[1])
+    ahead.cancel()
+    assert await asyncio.wait_for(behind, 20)
 
 
 def test_closing_the_client_ends_a_wait(lw, client, background):

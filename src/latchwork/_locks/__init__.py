@@ -7,5 +7,6 @@ restarted or promoted, `pause.lua` holds new grants back while `put_back.lua` re
 
 To follow a lock, read `lock.py` (taking it), `lease.py` (using it and letting go) and `grants.py` (keeping it).
 `waiting.py` is for a lock that is busy, and `recovery.py` for a server that has been replaced. `several.py` takes
-many locks together, `deadlock.py` and `wait_graph.py` break cycles of waits, and `limiter.py` stands alone.
+many locks together, `deadlock.py` and `wait_graph.py` break cycles of waits, and `frames.py` says whose an
+unusual block is. `limiter.py` and `sleepers.py` stand alone.
 """

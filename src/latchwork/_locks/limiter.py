@@ -7,11 +7,12 @@ from functools import partial
 from typing import Protocol
 
 from latchwork._core.checks import count, name_bytes, quoted
-from latchwork._core.runtime import Runtime, Signal, drive
+from latchwork._core.runtime import Runtime, drive
 from latchwork._core.script import Call, Script
 from latchwork._core.times import MICRO, Duration, clock, seconds
 from latchwork._locks import store
 from latchwork._locks.options import patience
+from latchwork._locks.sleepers import Sleeper, limiters_key
 from latchwork._redis.session import Hub, Session
 from latchwork.errors import LatchworkError, LockTimeout
 
@@ -19,7 +20,6 @@ _LIMIT = Script(__file__, "limit")
 _GIVE_BACK = Script(__file__, "give_back", durable=False, repeat=False, upkeep=True)
 
 _TERMS = struct.Struct(">ddd")
-_LONGEST_SLEEP = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,29 +41,6 @@ class _Rate(Protocol):
     per: float
 
 
-class _Sleepers:
-    """A session's callers that wait for their slots. Closing the client wakes them."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._alarms: set[Signal] = set()
-        session.on_close.append(self._wake_all)
-
-    async def sleep(self, runtime: Runtime, duration: float) -> None:
-        until, alarm = clock() + duration, runtime.signal()
-        try:
-            self._alarms.add(alarm)
-            # A loop, because an event loop's timer can be a little early.
-            while (left := until - clock()) > 0 and not self._session.closed:
-                await alarm.wait(min(left, _LONGEST_SLEEP))
-        finally:
-            self._alarms.discard(alarm)
-
-    def _wake_all(self, _: object) -> None:
-        for alarm in self._alarms.copy():
-            alarm.set()
-
-
 class BaseLimiter:
     __slots__ = ("_burst", "_encoded", "_hub", "_interval", "_keys", "_name", "_wait")
 
@@ -71,7 +48,7 @@ class BaseLimiter:
         self._hub = hub
         self._name = name
         self._encoded = name_bytes(name, "a limiter's name")
-        self._keys = (hub.prefix + b":{limiters}",)
+        self._keys = (limiters_key(hub.prefix),)
         self._burst = count(burst, "burst", least=1)
         self._interval = rate.per / rate.n
         self._wait = math.inf if wait is None else seconds(wait, "wait")
@@ -89,23 +66,26 @@ class BaseLimiter:
         interval = self._interval * MICRO
         terms = _TERMS.pack(cost * interval, self._burst * interval, wait * MICRO)
         args = self._encoded, session.new_id(), terms, session.skew
-        serial = b""
+        began, sleeper = clock(), None
         try:
             reply = await runtime.call(_LIMIT, self._keys, args, patience(wait))
-            if isinstance(reply, list):
-                delay, serial = reply[0], b"%d" % reply[1]
-                # Counted from the reply, so that it cannot end before the slot.
-                await session.part(_Sleepers).sleep(runtime, delay / MICRO)
-                if session.closed:
-                    raise store.closed(self._name)
+            if not isinstance(reply, list):
+                return Admission(-reply / MICRO) if reply else _ADMITTED
+            sleeper = Sleeper(session, runtime, self._encoded, *reply)
+            has_slot = await sleeper.sleep()
         except LatchworkError:
             raise
         except BaseException:  # a cancellation, or Ctrl-C
             if not session.closed:
-                give_back = Call(_GIVE_BACK, self._keys, (*args, serial))
-                session.threads.submit(partial(session.blocking.pipeline, [give_back], 1))
+                session.threads.submit(partial(self._give_back, session, args, sleeper))
             raise
-        return Admission(-reply / MICRO) if reply and not serial else _ADMITTED
+        if session.closed:
+            raise store.closed(self._name)
+        return _ADMITTED if has_slot else await self._admit(session, runtime, cost, max(0, began + wait - clock()))
+
+    def _give_back(self, session: Session, args: tuple[bytes, ...], sleeper: Sleeper | None) -> None:
+        serial = sleeper and sleeper.last_serial()
+        session.blocking.pipeline([Call(_GIVE_BACK, self._keys, (*args, b"%d" % serial if serial else b""))], 1)
 
     async def _acquire(self, session: Session, runtime: Runtime, cost: int) -> Admission:
         admission = await self._admit(session, runtime, cost, self._wait)

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Reserves a limiter's next slot, unless that is further off than the caller will wait.
 -- Returns the microseconds until the slot: 0 if it is now, negated if it is not reserved, and otherwise in a list
--- with the reservation's serial number.
+-- with the reservation's serial number and the slot's time.
 --! include base
 --! import _locks/lua/lib/limiters
 local key, field, id, terms, skew = KEYS[1], 'n' .. ARGV[1], ARGV[2], ARGV[3], ARGV[4]
@@ -30,4 +30,10 @@ if is_reserved or record.clock_went_back then
 end
 
 limiters.sweep(key, sweep, now)
-return is_reserved and delay > 0 and { delay, record.serial } or -delay
+if not is_reserved or delay == 0 then
+  return -delay
+end
+
+--! import _locks/lua/lib/gaps
+gaps.announce(key, ARGV[1], record, gaps.at(record, 1)) -- again, in case that was missed
+return { delay, record.serial, now + delay }

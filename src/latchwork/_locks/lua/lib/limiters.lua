@@ -2,9 +2,9 @@
 --   'format'
 --   'sweep'    when the next page is swept, and its cursor
 --   'n'..name  a limiter in use: when it was written, its debt then, the serial number and id of its last
---              reservation, and a few runs of reservations that have been given back
+--              reservation, and the gaps that gaps.lua describes
 -- The debt is the microseconds that the rate needs to pay for all slots so far. With none, a record says nothing.
-local RECORD, RUN, SWEEP = '>I8dI8Bc0', '>I8I8d', '>I8s'
+local RECORD, SWEEP = '>I8dI8Bc0', '>I8s'
 local SWEEP_EVERY = 250000
 
 local limiters = {}
@@ -22,24 +22,6 @@ function limiters.decode(stored, now)
   debt = math.max(0, debt - math.max(0, now - written))
   local freed = debt > 0 and stored:sub(rest) or ''
   return { debt = debt, serial = serial, last_id = last_id, freed = freed, clock_went_back = written > now }
-end
-
--- A run is its first and last serial numbers, and what they added to the debt.
-function limiters.decode_runs(freed)
-  local runs = {}
-  for at = 1, #freed, struct.size(RUN) do
-    local first, last, price = struct.unpack(RUN, freed, at)
-    runs[#runs + 1] = { first = first, last = last, price = price }
-  end
-  return runs
-end
-
-function limiters.encode_runs(runs)
-  local packed = {}
-  for i, run in ipairs(runs) do
-    packed[i] = struct.pack(RUN, run.first, run.last, run.price)
-  end
-  return table.concat(packed)
 end
 
 -- Forgets idle limiters: a page now and then, and the next one at once while there is much to forget.
