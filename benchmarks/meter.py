@@ -11,6 +11,7 @@ SCRIPTS = {"eval", "evalsha", "eval_ro", "evalsha_ro"}
 class Meter:
     def __init__(self, url, direct):
         self.redis = redis.Redis.from_url(url, protocol=2)
+        self.redis.ping()  # connects now, and not while something is timed
         self._outermost = SCRIPTS | direct
 
     def start(self):

@@ -75,10 +75,10 @@ async def _fill(trial, at_least):
     """Sized by time: a library that sends faster gets a larger backlog."""
     async with trial.library.sender(trial.direct_url, trial.tuned) as sender:
         repeat = _sending(sender, bulk=bool(sender.send_many), delayed=False)
-        sent = await repeat(time.perf_counter() + trial.seconds * 0.6)
-        while sent < at_least:
-            sent += await repeat(time.perf_counter() + 0.05)
-        return sent
+        sent = 0
+        while sent < at_least:  # first, so that the time is not spent on connecting
+            sent += await repeat(time.perf_counter() + 0.01)
+        return sent + await repeat(time.perf_counter() + trial.seconds * 0.6)
 
 
 def lateness(trial):
