@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from latchwork._core.runtime import Runtime
 from latchwork._core.script import Keys, Script
+from latchwork._core.times import clock
 from latchwork._messages.types import State
 from latchwork._redis.session import Session
 
@@ -95,10 +96,12 @@ class Caller:
         self.name = session.new_id()
         self._session = session
         self._number = 0
+        self._began_at = 0.0
 
     def begin(self) -> None:
         """What `send` sends from now on is a new request. Until then it is a repeat."""
         self._number += 1
+        self._began_at = clock()
 
     def numbered(self, args: Sequence[bytes]) -> tuple[bytes, ...]:
         return self._session.skew, self.name, b"%d" % self._number, *args
@@ -107,7 +110,7 @@ class Caller:
         self, runtime: Runtime, script: Script, keys: Keys, args: Sequence[bytes], patience: float | None = None
     ) -> Any:
         reply = await runtime.call(script, keys, self.numbered(args), patience)
-        self._session.losses.note(keys[0], self.name, self._number)
+        self._session.losses.note(keys[0], self.name, self._number, self._began_at)
         return reply
 
 

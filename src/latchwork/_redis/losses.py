@@ -8,7 +8,7 @@ import math
 import struct
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -44,8 +44,22 @@ _FOLLOWED_FOR = 60
 
 
 class _Acknowledged(NamedTuple):
+    """The server ran the request at some moment between the two `clock()` times, which a freeze can set far apart."""
+
     number: int
+    sent_at: float
     at: float
+
+
+class _Logged(NamedTuple):
+    layout: Layout
+    address: Address
+    since: float
+    until: float
+
+    def covers(self, key: bytes, sent_at: float, answered_at: float) -> bool:
+        owner = self.layout.owner_of(key)
+        return bool(owner and owner.address == self.address) and sent_at <= self.until and answered_at >= self.since
 
 
 @dataclass
@@ -54,6 +68,7 @@ class LossLog:
 
     began: float = field(default_factory=clock)
     eras: list[bytes] = field(default_factory=list)
+    latest: deque[_Logged] = field(default_factory=lambda: deque(maxlen=8))
 
 
 @dataclass
@@ -72,7 +87,7 @@ class Losses:
         self._pool = pool
         self._logged = logged
         self._keys = (b"%b:{shared}:losses" % session.prefix,)
-        self._receipts: dict[tuple[bytes, bytes], tuple[int, float]] = {}
+        self._receipts: dict[tuple[bytes, bytes], tuple[int, float, float]] = {}
         self._unchecked: set[bytes] = set()
         self._layout: Layout | None = None
         self._clocks: dict[Address, float] = {}
@@ -82,12 +97,12 @@ class Losses:
         """By era. A primary that restarts empty while it is being replaced has lost nothing that counts."""
         self._mutex = threading.RLock()
 
-    def note(self, key: bytes, caller: bytes, number: int) -> None:
+    def note(self, key: bytes, caller: bytes, number: int, sent_at: float) -> None:
         """The server has acknowledged a request, and keeps its receipt in the hash `key`."""
         receipts = self._receipts
-        receipts[key, caller] = number, clock()
+        receipts[key, caller] = number, sent_at, clock()
         if len(receipts) > _MOST_RECEIPTS:
-            latest = sorted(receipts.copy().items(), key=lambda item: item[1][1])
+            latest = sorted(receipts.copy().items(), key=lambda item: item[1][2])
             self._receipts = dict(latest[_MOST_RECEIPTS // 2 :])
 
     def report(self, since: float, until: float) -> None:
@@ -151,14 +166,16 @@ class Losses:
         swept_at = (int.from_bytes((sweep or b"")[:8]) / MICRO or now) if stored_format else -math.inf
         for (caller, last), packed in zip(receipts.items(), stored, strict=True):
             made_at, since = last.at + offset, self._logged.began + offset - _MARGIN
+            sent_at = last.sent_at + offset
             if packed:
                 expires, number = _RECEIPT.unpack_from(packed)
                 is_lost, since = number < last.number, expires / MICRO - REPEAT_LIFE
             else:
-                is_lost = min(swept_at, now) < made_at + REPEAT_LIFE - 2 * _MARGIN
+                is_lost = min(swept_at, now) < sent_at + REPEAT_LIFE - 2 * _MARGIN
                 if swept_at < made_at:  # it remembers that sweep
                     since = max(since, swept_at - _MARGIN)
-            if is_lost:
+            # A reply may be read only after its loss has been logged. The next server is not to blame for that.
+            if is_lost and not any(one.covers(key, sent_at, made_at) for one in self._logged.latest.copy()):
                 self._suspect(server, _Loss(server.address, min(since, made_at), made_at, {(key, caller): last}))
 
     def _suspect(self, server: Server, loss: _Loss) -> None:
@@ -188,17 +205,18 @@ class Losses:
                 server = servers.get(loss.address)
                 is_same = server and continues(server.era, era)
                 if server and is_same and server.is_confirming:
-                    self._announce(era, self._suspected.pop(era))
+                    self._announce(layout, era, self._suspected.pop(era))
                 elif not server or (server.era and not is_same):
                     del self._suspected[era]
 
-    def _announce(self, era: bytes, loss: _Loss) -> None:
+    def _announce(self, layout: Layout, era: bytes, loss: _Loss) -> None:
         for name, receipt in loss.receipts.items():
             if self._receipts.get(name) == receipt:  # or the next server would be blamed for it too
                 self._receipts.pop(name, None)
         span = int(loss.since * MICRO), int(loss.until * MICRO)
         if not any(continues(era, other) or continues(other, era) for other in self._logged.eras):
             self._logged.eras.append(era)
+            self._logged.latest.append(_Logged(layout, loss.address, loss.since, loss.until))
             since, until = map(instant, span)
             log.error(
                 "%s has lost changes that were acknowledged between %s and %s: it was restarted or promoted without "
