@@ -2,11 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+_T = TypeVar("_T")
 
 Keys: TypeAlias = tuple[bytes, ...]
 
@@ -18,6 +20,17 @@ _INCLUDE = re.compile(rb"^ *--! include ([\w/]+)$", re.MULTILINE)
 _IMPORT = re.compile(rb"^ *--! import ([\w/]+)\n", re.MULTILINE)
 _EXPORT = re.compile(rb"^function ((\w+)\.\w+)\(.*?^end\n", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(rb"^[ ]*--.*$", re.MULTILINE)
+
+
+class _OnFirstUse(Generic[_T]):
+    """`cached_property` without its lock of Python 3.11, which a fork can leave held for good."""
+
+    def __init__(self, make: Callable[["Script"], _T]) -> None:
+        self._make = make
+
+    def __get__(self, script: "Script", owner: type) -> _T:
+        value = vars(script)[self._make.__name__] = self._make(script)
+        return value
 
 
 @dataclass(eq=False)
@@ -43,19 +56,19 @@ class Script:
     """Its last key is a gate: a list on which a thread can wait for its turn. That is absent most of the time, which
     would stall the script through a slot's move, so on a Cluster it is left out."""
 
-    @cached_property
+    @_OnFirstUse
     def source(self) -> bytes:
         modules: set[bytes] = set()
         text = _COMMENT.sub(b"", _link(_expand(Path(self.beside).with_name("lua"), self.name), modules))
         names = {module.rpartition(b"/")[2] for module in modules}
         return _streamline(text, {name for name in names if name.islower()})
 
-    @cached_property
+    @_OnFirstUse
     def in_full(self) -> tuple[bytes, bytes]:
         """The start of a command that runs it on any server."""
         return b"EVAL", self.source
 
-    @cached_property
+    @_OnFirstUse
     def by_sha(self) -> tuple[bytes, bytes]:
         """The same for a server that has run it before."""
         return b"EVALSHA", hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
@@ -94,14 +107,14 @@ def _streamline(text: bytes, modules: set[bytes]) -> bytes:
     So each `function module.name` is left out if nothing mentions it, and otherwise becomes a local, `module__name`.
     A class, whose name has a capital, is left as it is: its functions can also be reached through an object.
     """
-    names = []
-    for match in _EXPORT.finditer(text):
-        if match[2] in modules and len(re.findall(re.escape(match[1]) + rb"\b", text)) == 1:
-            return _streamline(text.replace(match[0], b""), modules)
-        if match[2] in modules:
-            names.append(match[1])
-    shebang, _, body = text.partition(b"\n")
-    for name in names:
-        local = name.replace(b".", b"__")
-        body = b"local %b; %b" % (local, re.sub(rb"\b%b\b" % re.escape(name), local, body))
-    return b"%b\n%b" % (shebang, body)
+    mention = re.compile(rb"\b(?:%b)\.\w+" % b"|".join(modules))
+    exports = {match[1]: match[0] for match in _EXPORT.finditer(text) if match[2] in modules}
+    mentions = Counter(mention.findall(text))
+    while unused := [name for name in exports if mentions[name] == 1]:
+        for name in unused:
+            definition = exports.pop(name)
+            mentions.subtract(mention.findall(definition))
+            text = text.replace(definition, b"")
+    local_names = {name: name.replace(b".", b"__") for name in exports}
+    shebang, _, body = mention.sub(lambda match: local_names.get(match[0], match[0]), text).partition(b"\n")
+    return b"%b\n%b%b" % (shebang, b"".join(b"local %b; " % name for name in local_names.values()), body)
