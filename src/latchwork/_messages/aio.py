@@ -104,7 +104,7 @@ class AsyncQueue(BaseQueue[T]):
         `on_stored` is given each batch's receipts. If this fails part way, the error's `stored` attribute and its
         note say how many of the first items were stored.
         """
-        return await sending.Bulk(self._core, *self._core.hub.aio(), on_stored).send(items)
+        return await sending.BulkSend(self._core, *self._core.hub.aio(), on_stored).send(items)
 
     async def get(self, id: Id) -> Message[T] | None:
         """The pending message with this id, or else the running one, or else the newest dead or retained one."""

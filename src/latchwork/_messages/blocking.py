@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
 from typing import Literal
 
 from latchwork._core.checks import Id
 from latchwork._core.runtime import drive
 from latchwork._core.times import Duration
 from latchwork._messages import pulling, sending, waiting
-from latchwork._messages.aio import AsyncQueue
 from latchwork._messages.claims import Ending
 from latchwork._messages.declaring import BaseQueue
 from latchwork._messages.listing import Item, KeyListing, Listing, Pages
@@ -47,11 +45,6 @@ class Delivery(pulling.BaseDelivery[T_co]):
 
 class Queue(BaseQueue[T]):
     """Delayed messages with bodies of one type, from `Client.queue`."""
-
-    @cached_property
-    def aio(self) -> AsyncQueue[T]:
-        """The same queue, for async code."""
-        return AsyncQueue(self._core, self._handlers)
 
     def send(
         self,
@@ -102,7 +95,7 @@ class Queue(BaseQueue[T]):
         `on_stored` is given each batch's receipts. If this fails part way, the error's `stored` attribute and its
         note say how many of the first items were stored.
         """
-        return drive(sending.Bulk(self._core, *self._core.hub.blocking(), on_stored).send(items))
+        return drive(sending.BulkSend(self._core, *self._core.hub.blocking(), on_stored).send(items))
 
     def get(self, id: Id) -> Message[T] | None:
         """The pending message with this id, or else the running one, or else the newest dead or retained one."""

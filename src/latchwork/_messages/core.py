@@ -20,6 +20,11 @@ from latchwork._redis.session import Hub, Session
 from latchwork._registry import store as registry
 
 _MOST_HORIZONS = 200
+# In the order of stats.lua.
+_COUNTS = (
+    *("pending", "overdue", "running", "dead", "paused", "lateness", "done", "failed", "expired", "halted", "stuck"),
+    *("schedules", "schedules_due", "schedules_broken", "abandoned"),
+)
 _STATES = {letter: state for state, letter in store.STATES.items()}
 
 
@@ -47,7 +52,7 @@ class Found(NamedTuple):
     is_retained: bool
 
 
-class _Ruling(Protocol):
+class _HasRules(Protocol):
     rules: Rules
 
 
@@ -58,7 +63,7 @@ class QueueCore:
         self.hub = hub
         self.name = encoded.decode()  # a plain str, whatever subclass was given
         self.codec = codec(type)
-        self.handlers: Mapping[str, _Ruling] = {}
+        self.handlers: Mapping[str, _HasRules] = {}
 
     def attributes(self) -> dict[str, str]:
         return {"messaging.system": "latchwork", "messaging.destination.name": self.name}
@@ -124,9 +129,10 @@ class QueueCore:
         return math.inf if time < 0 else time
 
     async def stats(self, session: Session, runtime: Runtime) -> QueueStats:
-        (pending, overdue, running, dead, paused, lateness, *more), _ = await self.read(session, runtime, store.STATS)
+        counts = dict(zip(_COUNTS, (await self.read(session, runtime, store.STATS))[0], strict=True))
+        paused, lateness = bool(counts.pop("paused")), counts.pop("lateness") / MICRO
         workers = sum(self.name in worker.queues for worker in await registry.workers(runtime, self.hub.prefix))
-        return QueueStats(pending, overdue, running, dead, bool(paused), lateness / MICRO, workers, *more)
+        return QueueStats(**counts, paused=paused, lateness=lateness, workers=workers)
 
     async def due_within(self, session: Session, runtime: Runtime, horizons: Sequence[Duration]) -> list[int]:
         if len(horizons) > _MOST_HORIZONS:

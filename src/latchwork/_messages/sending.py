@@ -13,7 +13,8 @@ from latchwork._core.checks import Id, choice, count, id_bytes, name_bytes, quot
 from latchwork._core.runtime import Runtime
 from latchwork._core.telemetry import telemetry
 from latchwork._core.times import MICRO, Duration, delay_micros, instant, instant_micros, seconds
-from latchwork._messages import bulk, store
+from latchwork._messages import store
+from latchwork._messages.bulk import Bulk
 from latchwork._messages.core import QueueCore
 from latchwork._messages.record import MOST_PRIORITY, Details, encode_labels, encode_tail
 from latchwork._messages.types import IfExists, Outgoing, Receipt
@@ -62,9 +63,11 @@ def labels(
 def prepare(queue: QueueCore, item: Outgoing[Any], trace: dict[str, str] | None) -> tuple[bytes, bytes, bytes]:
     """Check a message, and return its arguments for the script."""
     options, label = _AT_ONCE, b""
-    if not (item.delay is item.at is item.id is item.max_delay is None and item.if_exists == "error"):
+    is_timed = item.delay is not None or item.at is not None or item.max_delay is not None
+    if is_timed or item.id is not None or item.if_exists != "error":
         options = _options(item)
-    if not (item.tag is item.key is item.expires is item.unique_for is None and item.priority == 0):
+    has_limit = item.expires is not None or item.unique_for is not None
+    if has_limit or item.tag is not None or item.key is not None or item.priority != 0:
         if item.unique_for is not None and item.id is None:
             raise ValueError("unique_for needs an id, by which to know the earlier message")
         label = labels(item.tag, item.key, item.priority, item.expires, item.unique_for)
@@ -101,7 +104,7 @@ async def send(queue: QueueCore, session: Session, runtime: Runtime, item: Outgo
     return _receipt(args[0], dues[0])
 
 
-class Bulk(bulk.Bulk):
+class BulkSend(Bulk):
     """One call of `send_many`."""
 
     call, single_call, item_kind = "send_many", "send", "bodies"
