@@ -86,7 +86,7 @@ def _run(
             for name, sides in planned.items():
                 typer.echo(f"{setting:<10}{name:<20}", nl=False, err=True)
                 case, start = CASES[name], time.monotonic()
-                measured = Measured(measure(stage, case, sides, rounds or case.rounds_in(setting), quick), about)
+                measured = Measured(measure(stage, case, sides, case.rounds_in(setting, rounds), quick), about)
                 results.put(setting, name, measured)
                 typer.echo(f"{time.monotonic() - start:4.0f} s", err=True)
                 for peer, error in measured.failures.items():

@@ -83,8 +83,10 @@ class Case:
     def sides(self, setting: str) -> list[str]:
         return [US, *self.close, *(self.field if setting == LOOPBACK else ())]
 
-    def rounds_in(self, setting: str) -> int:
-        return self.rounds if setting == LOOPBACK else min(self.rounds, max(3, self.rounds // 3))
+    def rounds_in(self, setting: str, asked: int | None) -> int:
+        if self.rounds == 1:  # too long or too steady to repeat
+            return 1
+        return asked or (self.rounds if setting == LOOPBACK else max(3, self.rounds // 3))
 
 
 def _both(*names):

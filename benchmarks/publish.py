@@ -34,7 +34,7 @@ class CannotPublish(Exception):
 def publish(results: Results, root: Path) -> None:
     """Writes both files, or neither."""
     if lacking := [f"{case} --on {setting}" for setting, case, one in _all(results) if not _whole(setting, case, one)]:
-        raise CannotPublish(f"these have failed, or lack some peers; measure them first: {'; '.join(lacking)}")
+        raise CannotPublish(f"these cases failed or lack some peers: {'; '.join(lacking)}")
     headlines = _headlines(results)
     page = {
         "headlines": headlines,

@@ -10,7 +10,7 @@ from .peers import PEERS, ROOT, Peer
 from .results import Round, Sample
 from .stage import Stage
 
-FIELD_EVERY = 4  # rounds
+FIELD_EVERY = 4  # the peers that are far behind run in one round of so many
 
 
 def measure(stage: Stage, case: Case, peers: list[str], rounds: int, quick: bool) -> list[Round]:
