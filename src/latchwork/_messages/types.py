@@ -136,8 +136,8 @@ class QueueStats:
 
     @property
     def is_unattended(self) -> bool:
-        """Whether messages are due and nobody takes them: there is no worker, and none was pulled with `receive`."""
-        return bool((self.overdue or self.schedules_due) and not self.workers and self.running == self.abandoned)
+        """Whether a message could start and nobody takes it: there is no worker, and none was pulled with `receive`."""
+        return self.lateness > 0 and not self.workers and self.running == self.abandoned
 
     @property
     def is_behind(self) -> bool:
