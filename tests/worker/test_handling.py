@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from latchwork import Backoff, Rate, Reject, Retry
+from latchwork import Backoff, Outgoing, Rate, Reject, Retry
 from tests.messages.helpers import AT_ONCE, bodies, counts, is_empty
 from tests.support.waiting import eventually
 
@@ -356,3 +356,14 @@ def test_names_may_be_any_kind_of_str(client):
         assert ticked.wait(20)
         eventually(lambda: is_empty(queue))
     assert repr(client.lock(Label("a"))) == '<Lock "a">'
+
+
+def test_waiting_for_due_times_starts_none_early_and_does_not_poll(connect, proxy, client):
+    worker, queue, started = connect(proxy.url), client.queue("q"), []
+    worker.queue("q").handler(started.append)
+    queue.send_many(Outgoing(n, delay=0.5 + n * 0.0073) for n in range(50))
+    with worker.running():
+        eventually(lambda: is_empty(queue))
+    assert len(started) == 50
+    assert all(message.started >= message.due for message in started)
+    assert proxy.count(b"{queue:q}:records") < 4 * 50  # a claim and an acknowledgement each, and a few looks too soon

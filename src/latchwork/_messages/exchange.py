@@ -1,8 +1,6 @@
 """The request with which a worker, or `receive`, settles runs and claims messages; see exchange.lua."""
 
-import os
-import threading
-from collections import defaultdict
+import math
 
 import msgspec
 
@@ -39,7 +37,7 @@ class Terms(msgspec.Struct, omit_defaults=True):
     is_renewed: bool = False
     """False for `receive`, whose claims need no grace."""
 
-    def without_grace(self) -> "Terms":
+    def for_the_sandbox(self) -> "Terms":
         return msgspec.structs.replace(self, grace=0, hears_notices=False)
 
     def share_of(self, record: Record) -> int:
@@ -62,37 +60,13 @@ class Exchange(msgspec.Struct, omit_defaults=True):
 
 
 class Exchanged(Settled):
-    suspect_in: float
+    suspect_in: float = math.inf
     ready_in: float = 0
     """Seconds until a message can be claimed or a claim needs a look. Infinite if neither will."""
     crowd: int = 0
     """How many idle workers the script saw, if they are so many that they take turns. Otherwise 0."""
     schedules_in: float | None = None
     """Seconds until a schedule needs a look, if the queue has ever had one."""
-
-
-class SuspectRoom:
-    """Shared by all queues of a process, since a crash takes all of their runs with it."""
-
-    def __init__(self) -> None:
-        self._free = WHOLE_ROOM
-        self._mutex = threading.Lock()
-
-    @staticmethod
-    def of_this_process() -> "SuspectRoom":
-        return _rooms[os.getpid()]
-
-    def take_all(self) -> int:
-        with self._mutex:
-            taken, self._free = self._free, 0
-        return taken
-
-    def give_back(self, room: int) -> None:
-        with self._mutex:
-            self._free += room
-
-
-_rooms: dict[int, SuspectRoom] = defaultdict(SuspectRoom)
 
 
 def crash_limit(retries: int) -> int:

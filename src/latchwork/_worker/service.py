@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -73,6 +73,10 @@ class Service(ABC):
     def name(self, id: str) -> tuple[str, dict[str, object]]:
         """The words and the fields for a claim in the log."""
 
+    def is_woken_by_notice(self) -> bool:
+        """Whether what it has just heard calls for a step now."""
+        return True
+
     def has_unreported(self) -> bool:
         return bool(self.finished or self._ended or (self._request and self._request.may_claim))
 
@@ -95,7 +99,8 @@ class Service(ABC):
                 self._claims.renew_now()
             else:
                 self.hear(notice)
-                self.nudge()
+                if self.is_woken_by_notice():
+                    self.nudge()
 
         self.session.wakeups.read(self._channel, self._caller.name, hear)
 
@@ -147,7 +152,7 @@ class Service(ABC):
         args = [msgspec.msgpack.encode(asked)]
         for _ in range(3):
             sent_at = clock()
-            packed = await self._caller.send(runtime, script, self._keys, args, 0)
+            packed = await self._call(runtime, script, args)
             reply, claims = read_reply(packed, kind, sent_at + self._claims.lease)
             # Nobody renewed these claims while the reply waited, say for a blocked loop. A repeat checks them.
             if not claims or clock() - sent_at < self._claims.lease / 2:
@@ -161,6 +166,9 @@ class Service(ABC):
         if self._claims.urged_at > sent_at:  # one of these may have been aborted before its reply arrived
             self._claims.renew_now()
         return asked, reply, claims
+
+    def _call(self, runtime: Runtime, script: Script, args: list[bytes]) -> Awaitable[Any]:
+        return self._caller.send(runtime, script, self._keys, args, 0)
 
     def _begin(self, claims: list[Claim]) -> None:
         self._claims.held.update(claims)

@@ -11,8 +11,10 @@ from typing import TypeAlias
 
 from latchwork._core.failures import log_failure
 from latchwork._core.logs import Log
+from latchwork._core.threads import Threads
 from latchwork._core.times import clock
 from latchwork._redis.session import Session
+from latchwork._worker.alarm import Alarm
 from latchwork._worker.declarations import Duty
 from latchwork._worker.service import Service
 from latchwork.errors import LatchworkError
@@ -70,7 +72,7 @@ class Activity:
     is_failing: bool = False
 
 
-async def serve(service: Service, activity: Activity, after_step: Callable[[], None]) -> None:
+async def serve(service: Service, activity: Activity, alarm_threads: Threads, after_step: Callable[[], None]) -> None:
     """Step through any outage, until cancelled. The service may then be taken up again, also on another loop."""
     loop, wake = asyncio.get_running_loop(), asyncio.Event()
     is_nudged = is_watching = False
@@ -87,6 +89,7 @@ async def serve(service: Service, activity: Activity, after_step: Callable[[], N
                 loop.call_soon_threadsafe(wake.set)
 
     service.nudge = nudge
+    alarm = Alarm(alarm_threads, nudge)
     while True:
         wake.clear()
         is_nudged = activity.is_resting = False
@@ -108,12 +111,12 @@ async def serve(service: Service, activity: Activity, after_step: Callable[[], N
         after_step()
         if pause > 0:
             activity.is_resting = True
-            timer = loop.call_later(pause, wake.set) if pause < math.inf else None
+            if pause < math.inf:
+                alarm.set(pause)
             try:
                 await wake.wait()
             finally:
-                if timer:
-                    timer.cancel()
+                alarm.cancel()
 
 
 async def serve_duty(duty: Duty, session: Session) -> None:

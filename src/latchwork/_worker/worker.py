@@ -17,6 +17,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from latchwork._core.logs import Log
+from latchwork._core.threads import Threads
 from latchwork._core.times import clock
 from latchwork._redis.session import Hub
 from latchwork._worker import processes
@@ -60,6 +61,7 @@ class Worker:
         self._options = options
         self._limit = options.concurrency or select().extensions.concurrency
         self._cap = Cap(self._limit) if self._limit else None
+        self._alarm_threads = Threads("latchwork-alarm")
         self._context = contextvars.copy_context()
         self._has_started = self._has_failed = False
         self._grace_ends = [math.inf]  # the earliest counts; threads can append to a list without a lock
@@ -150,6 +152,8 @@ class Worker:
             await self._runner.pools.open(new)
         services = await self._registration.open(new)
         self._served = declared
+        if not self._cap:  # which shares its slots out by service
+            services += filter(None, [one.add_drainer() for one in services if isinstance(one, Consumer)])
         for service in services:
             self._services[service] = Activity()
             service.interrupt = self._runner.interrupt
@@ -231,6 +235,7 @@ class Worker:
     async def _close(self) -> None:
         for service in self._services:
             service.close()
+        self._alarm_threads.close(wait=1)
         self._runner.threads.close(wait=0 if self._runner.running else 1)
         try:
             with suppress(TimeoutError):
@@ -247,7 +252,8 @@ class Worker:
 
     def _spawn_services(self, services: Iterable[Service], spawn: Spawn) -> None:
         for service in services:
-            spawn(service.label, partial(serve, service, self._services[service], partial(self._after_step, service)))
+            after_step = partial(self._after_step, service)
+            spawn(service.label, partial(serve, service, self._services[service], self._alarm_threads, after_step))
 
     def _after_step(self, service: Service) -> None:
         if self._cap:

@@ -1,22 +1,46 @@
 #!lua flags=allow-oom
 -- Settles a worker's finished runs, takes back lapsed claims, and claims what is due.
 -- Takes an `Exchange`, and returns an `Exchanged` and the claimed messages' records; see exchange.py.
+-- Modules are set up only where they are imported, and that takes time. So the commonest cases return early.
 --! import _messages/lua/lib/queue
+--! import _messages/lua/lib/request
+--! import _messages/lua/lib/quick_runs
+local asked = cmsgpack.unpack((queue.arguments()))
+local terms, now = asked.terms, queue.now
+local WHOLE_ROOM = 256
+
+local reply, is_repeat, records = nil, nil, {}
+
+-- While a backlog drains, the caller is back as soon as it has room. Unless a crowd waits, nobody needs to know more.
+local function is_draining()
+  return #reply.ids == asked.limit and not queue.stored.announced
+end
+
+local successes = quick_runs.are_enough_for(asked) and quick_runs.read_successes(asked.ended)
+if successes then
+  reply, is_repeat = request.once(function()
+    return quick_runs.exchange(asked, successes, records)
+  end)
+  if not is_repeat and is_draining() then
+    return { cmsgpack.pack(reply), records }
+  end
+end
+
+--! import _messages/lua/lib/wake
+if successes and not is_repeat then
+  wake.advise(reply, terms, 0, false)
+  return { cmsgpack.pack(reply), records }
+end
+
 --! import _messages/lua/lib/states
 --! import _messages/lua/lib/index
 --! import _messages/lua/lib/lines
 --! import _messages/lua/lib/store
 --! import _messages/lua/lib/runs
 --! import _messages/lua/lib/outcomes
---! import _messages/lua/lib/request
 --! import _messages/lua/lib/grace
 --! import _messages/lua/lib/claims
---! import _messages/lua/lib/quick_runs
 --! import _schedules/lua/lib/agenda
-local asked = cmsgpack.unpack((queue.arguments()))
-local terms, now = asked.terms, queue.now
-local WHOLE_ROOM = 256
-
 local policy = {
   given_up = states.DEAD,
   crash_limit = function()
@@ -43,7 +67,7 @@ local function share_of(message)
   return message.crashes >= terms.alone_from and WHOLE_ROOM or share
 end
 
-local ids, records, room, claim = {}, {}, asked.suspect_room, nil
+local ids, room, claim = {}, asked.suspect_room, nil
 
 local function has_no_lines_or_schedules()
   return not (queue.rules.has_lines or queue.stored.schedules)
@@ -93,7 +117,7 @@ local function claim_due(token)
     if room > 0 then
       start_from(index.SUSPECT, limit)
     end
-    if not (has_no_lines_or_schedules() and quick_runs.claim(limit, claim, ids, records)) then
+    if not (has_no_lines_or_schedules() and quick_runs.claim(limit, token, terms.lease, ids, records)) then
       start_from(index.READY, limit)
     end
   end
@@ -114,7 +138,7 @@ local function declare(token)
   end
   if asked.since == 0 then -- `wait` can now tell whether the queue retains outcomes
     redis.call('HSET', queue.meta, 'served', '1')
-    redis.pcall('SPUBLISH', queue.meta .. ':finished', '')
+    store.announce_finished('')
   end
 end
 
@@ -134,14 +158,24 @@ local function tidy(outcome)
   end
 end
 
-local reply, is_repeat = request.once(function()
+local function settle(ended)
+  local is_plain = #ended.ids > 0 and has_no_lines_or_schedules() and index.first_time(states.SUCCESSOR) == math.huge
+  local plain_successes = is_plain and quick_runs.read_successes(ended)
+  if plain_successes and queue.rules.retain then
+    --! import _messages/lua/lib/quick_outcomes
+    plain_successes = quick_outcomes.keep(ended) and plain_successes
+  end
+  if not plain_successes then
+    return claims.settle(ended, policy)
+  end
+  quick_runs.acknowledge(plain_successes)
+  return #ended.ids, {}
+end
+
+reply, is_repeat = request.once(function()
   local outcome = { token = queue.new_stamp(), ids = ids }
   declare(outcome.token)
-  if has_no_lines_or_schedules() and not queue.rules.retain and quick_runs.acknowledge(asked.ended) then
-    outcome.settled, outcome.late = #asked.ended.ids, {}
-  else
-    outcome.settled, outcome.late = claims.settle(asked.ended, policy)
-  end
+  outcome.settled, outcome.late = settle(asked.ended)
   tidy(outcome)
   claim_due(outcome.token)
   return outcome, terms.hears_notices and #ids < asked.limit
@@ -150,23 +184,14 @@ if is_repeat then
   reply.ids, records = claims.deliver_again(reply.token, reply.ids, terms.lease, policy)
 end
 
-local function seconds_until(time)
-  return math.max(0, time - now) / 1e6
-end
-
--- While a backlog drains, the caller is back as soon as it has room. Unless a crowd waits, nobody needs to know more.
 local has_news = store.has_news() or queue.rules.review and asked.limit == 0
 if queue.stored.schedules then
   has_news = policy.commit(reply.rewound_by) or has_news
-  reply.schedules_in = seconds_until(agenda.next_look())
+  reply.schedules_in = wake.seconds_until(agenda.next_look())
 end
-if #ids == asked.limit and not has_news and not queue.stored.announced then
-  reply.suspect_in = seconds_until(math.max(index.next_start(true), rate_at))
+if is_draining() and not has_news then
+  reply.suspect_in = wake.seconds_until(math.max(index.next_start(true), rate_at))
 else
-  --! import _messages/lua/lib/wake
-  local ready_at, suspect_at = wake.next_work(math.ceil(rate_at))
-  reply.crowd = wake.announce(math.min(ready_at, suspect_at), has_news, terms.interval)
-  reply.ready_in = seconds_until(reply.crowd > 0 and terms.hears_notices and wake.crowd_looks_at(ready_at) or ready_at)
-  reply.suspect_in = seconds_until(suspect_at)
+  wake.advise(reply, terms, rate_at, has_news)
 end
 return { cmsgpack.pack(reply), records }

@@ -153,9 +153,8 @@ class Child:
             return
         except OSError:
             fate = b""
-        with suppress(
-            OSError
-        ):  # what a guard that was killed has left. It is not yet reaped, so the id is still its own
+        # For what a guard that was killed has left. It is not yet reaped, so the id is still its own.
+        with suppress(OSError):
             os.killpg(self._guard.pid, signal.SIGKILL)
         status = self._guard.wait()
         while self._receive():  # it may have answered just before it died

@@ -23,18 +23,14 @@ local OUTLASTED = 'it was still running when its worker shut down, ' .. MOST_SHU
 
 local claims = {}
 
-local function deadline_after(seconds)
-  return queue.now + math.floor(seconds * 1000000)
-end
-
 function claims.new(token, lease)
-  return record.claim(token, deadline_after(lease), 0, 0)
+  return record.claim(token, runs.deadline_after(lease), 0, 0)
 end
 
 -- Extends the claim of a running message, if there is one and it still has this token. Returns whether so.
 function claims.extend(running, token, lease, is_leaving)
   if running and running.claim.token == token then
-    store.amend_claim(running, { deadline = deadline_after(lease), leaving = is_leaving and 1 })
+    store.amend_claim(running, { deadline = runs.deadline_after(lease), leaving = is_leaving and 1 })
     return true
   end
 end

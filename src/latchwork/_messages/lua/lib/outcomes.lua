@@ -9,16 +9,19 @@ local NEVER = 2 ^ 53 - 2
 local outcomes = {}
 local last = {} -- the plain successes that were claimed together have the same outcome
 
--- The changes that put a message on record. Its outcome is a `_Run` of core.py.
+-- A `_Run` of core.py.
+function outcomes.encode(state, ending, token, is_running)
+  return cmsgpack.pack({
+    finished = queue.now, started = token, worker = token and runs.of(token).worker, is_uncounted = is_running,
+    progress = ending.progress, result = ending.result, error = state == DONE and ending.error or nil,
+  })
+end
+
+-- The changes that put a message on record.
 local function changes_for(state, ending, token, is_running)
   if ending ~= last.ending or token ~= last.token or state ~= last.state or is_running ~= last.is_running then
-    local given = ending or {}
-    local outcome = cmsgpack.pack({
-      finished = queue.now, started = token, worker = token and runs.of(token).worker, is_uncounted = is_running,
-      progress = given.progress, result = given.result, error = state == DONE and given.error or nil,
-    })
     last = { ending = ending, token = token, state = state, is_running = is_running }
-    last.changes = { finished = queue.now, outcome = outcome }
+    last.changes = { finished = queue.now, outcome = outcomes.encode(state, ending or {}, token, is_running) }
   end
   return last.changes
 end

@@ -12,6 +12,10 @@ local function field(token)
   return struct.pack('>c1I7', 'w', token)
 end
 
+function runs.deadline_after(lease)
+  return queue.now + math.floor(lease * 1000000)
+end
+
 function runs.begin(token, count, worker, is_renewed)
   batch.write(field(token), struct.pack(RUNS, count, is_renewed and 1 or 0, worker))
 end

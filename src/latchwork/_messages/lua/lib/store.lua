@@ -9,6 +9,7 @@
 --! import _messages/lua/lib/index
 --! import _messages/lua/lib/lines
 --! import _messages/lua/lib/runs
+--! import _messages/lua/lib/counters
 local PENDING, SUCCESSOR, RUNNING, DEAD = states.PENDING, states.SUCCESSOR, states.RUNNING, states.DEAD
 local FLAT_PRICE, MOST_MOVES = 1024, 500
 
@@ -237,6 +238,11 @@ function store.free(id, time)
   batch.relist(index.chore(time, index.FREE_ID) .. id, false)
 end
 
+-- Tells those who wait of the births of messages that have died or finished; see waiting.py.
+function store.announce_finished(packed_births)
+  redis.pcall('SPUBLISH', queue.meta .. ':finished', packed_births) -- pcall: an ACL user may have no channels
+end
+
 -- Writes all that follows from the moves so far.
 function store.commit()
   if next(runs.ended) then
@@ -247,13 +253,13 @@ function store.commit()
   end
   batch.flush()
   for name, count in pairs(store.counts) do
-    if count > 0 then -- not HINCRBY, which the ACL rules of release 0.1.0 do not allow
-      redis.call('HSET', queue.meta, name, (redis.call('HGET', queue.meta, name) or 0) + count)
+    if count > 0 then
+      counters.add(name, count)
       store.counts[name] = 0
     end
   end
   if births[1] then
-    redis.pcall('SPUBLISH', queue.meta .. ':finished', table.concat(births)) -- pcall: an ACL user may have no channels
+    store.announce_finished(table.concat(births))
     births = {}
   end
 end

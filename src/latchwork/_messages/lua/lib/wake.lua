@@ -3,7 +3,7 @@
 -- While they are few, an empty message on the queue's channel makes all of them look. In a crowd that would cost a
 -- script for each, so the message is a notice: "<microseconds to wait> <size of the crowd> <names>". The workers that
 -- it names look on time. The others stand in a little later, one after another, unless the next notice comes first.
--- So a named worker that is dead delays a message by a moment, and no more. consumer.py has the workers' side.
+-- So a named worker that is dead delays a message by a moment, and no more. lookout.py has the workers' side.
 --! import _messages/lua/lib/queue
 --! import _messages/lua/lib/states
 --! import _messages/lua/lib/index
@@ -16,6 +16,10 @@ local wake = {}
 
 function wake.publish(notice)
   redis.pcall('SPUBLISH', queue.meta, notice) -- pcall: an ACL user may have no channels
+end
+
+function wake.seconds_until(time)
+  return math.max(0, time - queue.now) / SECOND
 end
 
 local function idle_workers()
@@ -53,7 +57,7 @@ local function count_ready(by)
 end
 
 -- Far-off work is announced for a second earlier, and with no names: by then other workers will be idle.
-function wake.crowd_looks_at(time)
+local function crowd_looks_at(time)
   return time - queue.now > 2 * SECOND and math.min(time, queue.now + 3600 * SECOND) - SECOND or time
 end
 
@@ -66,7 +70,7 @@ function wake.announce(at, is_news, is_rated)
     end
     return 0
   end
-  local look_at, names = wake.crowd_looks_at(at), {}
+  local look_at, names = crowd_looks_at(at), {}
   local wait, crowd = math.max(0, look_at - queue.now), #idle
   if look_at == at then -- one worker for each message, and one to spare
     local wanted = 1 + (is_rated and 1 or math.max(1, count_ready(math.max(at, queue.now))))
@@ -84,6 +88,14 @@ function wake.announce(at, is_news, is_rated)
     wake.publish(string.format('%d %d %s', wait, crowd, table.concat(names, ' ')))
   end
   return crowd
+end
+
+-- Ends an exchange: tells its caller, in the `reply`, and the other workers when to look next.
+function wake.advise(reply, terms, rate_at, is_news)
+  local ready_at, suspect_at = wake.next_work(math.ceil(rate_at))
+  reply.crowd = wake.announce(math.min(ready_at, suspect_at), is_news, terms.interval)
+  reply.ready_in = wake.seconds_until(reply.crowd > 0 and terms.hears_notices and crowd_looks_at(ready_at) or ready_at)
+  reply.suspect_in = wake.seconds_until(suspect_at)
 end
 
 -- For the scripts that are not a worker's, and so do not know the queue's rate.
