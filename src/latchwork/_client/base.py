@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timezone
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from latchwork._core.checks import count, name_bytes, quoted
@@ -18,7 +18,9 @@ from latchwork._redis.session import Hub, Settings
 from latchwork._worker.declarations import Declarations
 from latchwork._worker.options import WorkerOptions
 from latchwork._worker.runs import Around
-from latchwork._worker.worker import Worker
+
+if TYPE_CHECKING:
+    from latchwork._worker.worker import Worker
 
 _Job = TypeVar("_Job", bound=Callable[[], Any] | Callable[[Tick], Any])
 
@@ -163,5 +165,7 @@ class BaseClient:
 
         return register
 
-    def _worker(self, queues: Iterable[str] | None, cron: bool, options: WorkerOptions) -> Callable[[], Worker]:
+    def _worker(self, queues: Iterable[str] | None, cron: bool, options: WorkerOptions) -> Callable[[], "Worker"]:
+        from latchwork._worker.worker import Worker  # here, as a process that only locks or sends needs none of it
+
         return partial(Worker, self._hub, self._declarations.selector(queues, cron), options)

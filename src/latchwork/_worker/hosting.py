@@ -5,33 +5,36 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING
 
 from latchwork._worker.loops import LoopThread
 from latchwork._worker.signals import EXIT_AFTER_GRACE, EXIT_AFTER_REPEAT, stop_on_signals
-from latchwork._worker.worker import Worker
+
+if TYPE_CHECKING:
+    from latchwork._worker.worker import Worker
 
 
-def blocking_foreground(make: Callable[[], Worker]) -> None:
+def blocking_foreground(make: Callable[[], "Worker"]) -> None:
     """The worker gets a thread even here, as this one may have a loop already, as in Jupyter."""
     worker = make()
     with stop_on_signals(worker), _serving_on_a_thread(worker) as outcome:
         wait([outcome])
 
 
-async def foreground(make: Callable[[], Worker]) -> None:
+async def foreground(make: Callable[[], "Worker"]) -> None:
     worker = make()
     with stop_on_signals(worker):
         await worker.serve()
 
 
 @contextmanager
-def on_a_thread(make: Callable[[], Worker]) -> Iterator[None]:
+def on_a_thread(make: Callable[[], "Worker"]) -> Iterator[None]:
     with _serving_on_a_thread(make()):
         yield
 
 
 @contextmanager
-def _serving_on_a_thread(worker: Worker) -> Iterator[Future[None]]:
+def _serving_on_a_thread(worker: "Worker") -> Iterator[Future[None]]:
     started: Future[None] = Future()
     thread = LoopThread("latchwork-worker", lambda: worker.serve(lambda: started.set_result(None)))
     pid = os.getpid()
@@ -51,7 +54,7 @@ def _serving_on_a_thread(worker: Worker) -> Iterator[Future[None]]:
 
 
 @asynccontextmanager
-async def on_this_loop(make: Callable[[], Worker]) -> AsyncIterator[None]:
+async def on_this_loop(make: Callable[[], "Worker"]) -> AsyncIterator[None]:
     worker = make()
     has_started = asyncio.Event()
     serving = asyncio.create_task(worker.serve(has_started.set))

@@ -14,11 +14,13 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from latchwork._core.logs import Log
 from latchwork._core.times import clock
-from latchwork._worker.worker import Worker
+
+if TYPE_CHECKING:
+    from latchwork._worker.worker import Worker
 
 log = Log("latchwork.worker")
 
@@ -37,7 +39,7 @@ _masks: dict[int, set[int | signal.Signals]] = {}
 
 
 @contextmanager
-def stop_on_signals(worker: Worker) -> Iterator[None]:
+def stop_on_signals(worker: "Worker") -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -80,7 +82,7 @@ def _restore(handlers: dict[int, Any]) -> None:
     _displaced.clear()
 
 
-def _listen(reader: socket.socket, worker: Worker) -> None:
+def _listen(reader: socket.socket, worker: "Worker") -> None:
     heard: Counter[int] = Counter()  # by route, as one signal can come both from the interpreter and from `_pass_on`
     exit_at, status = math.inf, 0
     with reader, suppress(TimeoutError):
