@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from latchwork import Recurring
+from latchwork._schedules.terms import Terms, encode_terms
 
 SOON = datetime.now(UTC) + timedelta(days=1)
 
@@ -123,3 +124,8 @@ async def test_the_async_face_loads_from_an_async_iterable(client):
     assert await queue.schedule_many(items()) == 3
     await (await queue.get_schedule(1)).pause()
     assert [one.paused async for one in queue.schedules()] == [False, True, False]
+
+
+def test_equal_terms_are_stored_alike_whichever_objects_they_were_given_as():
+    copy = b"UTC".decode()
+    assert encode_terms(Terms(every=1, tz=copy)) == encode_terms(Terms(every=1)) == b'{"every":1}'

@@ -8,8 +8,6 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
 from latchwork._core.checks import Id, choice, id_bytes
 from latchwork._core.runtime import Runtime
 from latchwork._core.times import MICRO, instant_micros, seconds
@@ -22,7 +20,7 @@ from latchwork._messages.core import QueueCore
 from latchwork._messages.record import Details, encode_tail
 from latchwork._redis.session import Session
 from latchwork._schedules.store import CONTROL, SAVE
-from latchwork._schedules.terms import Terms, Ticks
+from latchwork._schedules.terms import Terms, Ticks, encode_terms
 from latchwork._schedules.types import Recurring
 
 # As in editing.lua, with 0 for none: the offset; the interval, if it counts from the call; the start and the end; a
@@ -60,9 +58,7 @@ def prepare(queue: QueueCore, item: Recurring[Any], skew: int = 0) -> bytes:
         *(0 if bound is None else bound + offset for bound in (terms.start, terms.end)),
         *(max(0, after), first or 0, terms.overlap == "allow", _digest(repr(times).encode())),
     )
-    return (
-        head + _sized(id) + _sized(msgspec.json.encode(terms)) + encode_tail(labels, Details(kind, None, notes), data)
-    )
+    return head + _sized(id) + _sized(encode_terms(terms)) + encode_tail(labels, Details(kind, None, notes), data)
 
 
 def _terms(item: Recurring[Any]) -> Terms:

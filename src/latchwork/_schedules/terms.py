@@ -10,7 +10,7 @@ from latchwork._cron.timetable import Calendar, Timetable
 from latchwork._cron.types import Missed, Overlap
 
 
-class Terms(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Terms(msgspec.Struct, forbid_unknown_fields=True):
     """Times are in microseconds. A term of a later release is refused, since ignoring it could fire wrong ticks."""
 
     cron: str | None = None
@@ -24,6 +24,13 @@ class Terms(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 decode_terms = msgspec.json.Decoder(Terms).decode
+_DEFAULTS = msgspec.structs.asdict(Terms())
+
+
+def encode_terms(terms: Terms) -> bytes:
+    """Equal terms must give equal bytes. msgspec's `omit_defaults` would keep a string that only equals its default."""
+    given = msgspec.structs.asdict(terms).items()
+    return msgspec.json.encode({name: value for name, value in given if value != _DEFAULTS[name]})
 
 
 @lru_cache(1024)
