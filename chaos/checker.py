@@ -126,6 +126,7 @@ class _Case:
         for fault in self.faults:
             self._faults_on[fault.subject].append(fault)
         self.losses = list(allowed_losses(history.events("server")))
+        self.losses_of = cache(lambda queue: [loss for loss in self.losses if loss.shard.has_queue(queue)])
         self.whole_at = [fact.at for fact in history.events("server") if fact.kind == "whole"]
         self.reports = [event for event in history.events("loss") if event.kind == "reported"]
         self.first_grants = {}
@@ -198,14 +199,13 @@ def _tokens(case):
 
 
 def _messages(case):
-    losses_of = cache(lambda queue: [loss for loss in case.losses if loss.shard.has_queue(queue)])
     for id, events in case.subjects("message"):
         seen = defaultdict(list)
         for event in events:
             seen[event.kind].append(event)
         runs, answer = seen["handle"], next(iter(seen["cancel"]), None)
         (asked,) = seen["sending"]
-        losses = losses_of(asked.queue)
+        losses = case.losses_of(asked.queue)
         # A cancel that met a claim, or got no answer, may have ended the message.
         may_be_cancelled = seen["cancelling"] and not (answer and answer.outcome == "not_found")
         if seen["send"] and not (any(run.done for run in runs) or seen["dead"] or may_be_cancelled):

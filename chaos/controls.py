@@ -76,6 +76,7 @@ def split_and_forget(run):
     for kind in ("partition in two steps", "restart from snapshot"):
         run.strike_servers(kind, partial(server_faults.MAJOR[SentinelGroup][kind], rng=random.Random(run.plan.seed)))
     run.look_for_reports()
+    run.stop_sending()
     run.drain()
 
 
@@ -106,4 +107,5 @@ def _lose_writes(make_lock, run):
     for proxy in first.proxies:
         proxy.restore()
     run.note_fault("refuse connections", first.who, began)
+    run.stop_sending()
     run.drain()

@@ -63,7 +63,10 @@ def _serve(modules):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
     report("ready")
     while True:
-        descriptor = recv_handle(processes.parent)
+        try:
+            descriptor = recv_handle(processes.parent)
+        except EOFError:  # the run was killed
+            os._exit(0)
         if not (pid := os.fork()):
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)

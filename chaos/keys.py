@@ -64,7 +64,7 @@ def findings(case):
     """Yields each broken rule's name, whether an allowed loss explains it, and the evidence."""
     for line, events in case.subjects("key"):
         queue, events = line.partition(" ")[0], list(events)
-        losses = [loss for loss in case.losses if loss.shard.has_queue(queue)]
+        losses = case.losses_of(queue)
         sends = {event.id: event for event in events if event.kind == "queued"}
         looks = [event for event in events if event.kind == "run"]
         held = sorted((look for look in looks if look.until is not None), key=lambda look: (look.at, look.until))

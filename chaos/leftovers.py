@@ -4,7 +4,7 @@ import re
 
 # The most entries that an idle key has: its format, counters, pause and placeholder, and our own request's receipt.
 _IDLE = {
-    r"\{queue:outbox\}:records": 2,  # with the rows that it was last given
+    r"\{queue:outbox\d\}:records": 2,  # with the rows that it was last given
     r"\{shared\}:outboxes": 3,
     r"\{queue:scheduled\}": 11,
     r"\{lock:\d+\}": 3,

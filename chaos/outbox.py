@@ -17,7 +17,7 @@ from chaos.history import Recorder, now
 from tests.support.processes import report
 from tests.support.waiting import eventually
 
-QUEUE = "outbox"
+QUEUES = ["outbox1", "outbox2"]
 _APPLICATIONS = 2
 _PATIENCE = 60
 FAULTS = {"kill relay", "freeze relay"}
@@ -36,8 +36,9 @@ def application(who, url, namespace, replicas, folder):
 
     logging.basicConfig(filename=folder / f"{who}.log")
     lw, engine = latchwork.Client(url, namespace=namespace, replicas=replicas), _open(folder)
-    outbox, queue, record, rng = Outbox(lw, engine), lw.queue(QUEUE), Recorder(folder, who), random.Random(who)
-    queue.handler(lease=3)(lambda message: record("outbox", "applied", message.id, sent=message.sent.timestamp()))
+    outbox, record, rng = Outbox(lw, engine), Recorder(folder, who), random.Random(who)
+    for queue in map(lw.queue, QUEUES):
+        queue.handler(lease=3)(lambda message: record("outbox", "applied", message.id, sent=message.sent.timestamp()))
 
     def work():
         while True:
@@ -53,7 +54,8 @@ def application(who, url, namespace, replicas, folder):
             threading.Event().wait()
         with engine.connect() as connection:
             for id in (f"{who}/{serial}.{n}" for n in range(rng.randint(1, 3))):
-                record("outbox", "calling", id)
+                queue = lw.queue(rng.choice(QUEUES))
+                record("outbox", "calling", id, queue=queue.name)
                 connection.exec_driver_sql("INSERT INTO orders VALUES (?)", (id,))
                 outbox.send(connection, queue, None, id=id)
             if rng.random() < 0.8:
@@ -78,7 +80,7 @@ def running(run):
         return Copy(template, application, who, run.servers.url, run.lw.namespace, plan.replicas, plan.folder)
 
     def strike(rng):
-        while not over.wait(rng.uniform(2, 5)):
+        while not over.wait(rng.uniform(1, 3)):
             place, began = rng.randrange(_APPLICATIONS), now()
             if rng.random() < 0.5:
                 children[place].kill()
@@ -93,8 +95,7 @@ def running(run):
     def is_drained():
         if query("SELECT id FROM latchwork_outbox WHERE NOT set_aside"):
             return False
-        stats = run.lw.queue(QUEUE).stats()
-        return not stats.pending and not stats.running
+        return not any((stats := run.lw.queue(name).stats()).pending or stats.running for name in QUEUES)
 
     query("PRAGMA journal_mode = WAL")
     query("CREATE TABLE orders (id TEXT)")
@@ -125,12 +126,12 @@ def running(run):
 
 def findings(case):
     """Yields a name, whether the faults allow it, and the evidence. Each application of a row has its own `sent`."""
-    losses = [loss for loss in case.losses if loss.shard.has_queue(QUEUE)]
     for id, events in case.subjects("outbox"):
         seen = defaultdict(list)
         for event in events:
             seen[event.kind].append(event)
         called, runs = seen["calling"][0].at, seen["applied"]
+        losses = case.losses_of(seen["calling"][0].queue)
         evidence = f"{id}, called at {called:.4f}, ran at {[round(run.at, 4) for run in runs]}"
         if runs and not seen["committed"]:
             yield "rolled-back row applied", False, evidence

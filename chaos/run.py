@@ -69,30 +69,33 @@ class Plan:
         return self.folder / "stop"
 
 
-def conduct(plan, scenario=None):
-    """Run the seeded schedule, or another scenario, and return the verdict. The history stays in the plan's folder."""
+def seeded(run, on_quiet=lambda: None):
+    """The usual scenario. From `on_quiet` on it mostly waits, and needs little of the machine."""
+    with outbox.running(run):
+        run.strike()
+        run.recover()
+        run.stop_sending()
+        on_quiet()
+    run.look_for_reports()
+    run.drain()
+    run.look_for_leftovers()
+
+
+def conduct(plan, scenario=seeded):
+    """Run a scenario and return the verdict. The history stays in the plan's folder."""
     plan.folder.mkdir(parents=True)
     perform(plan, scenario)
     return check(history.read(plan.folder))
 
 
-def perform(plan, scenario=None):
+def perform(plan, scenario):
     # Each child of a handler imports latchwork anew, and would compile it too where Python is told to save nothing.
     for folder in (plan.source / "latchwork", _ROOT / "chaos"):
         compileall.compile_dir(folder, quiet=2)
     with ExitStack() as cleanup:
         run = Run(plan, cleanup)
         with run.guarded("run broke off"):
-            (scenario or _seeded)(run)
-
-
-def _seeded(run):
-    with outbox.running(run):
-        run.strike()
-        run.recover()
-    run.look_for_reports()
-    run.drain()
-    run.look_for_leftovers()
+            scenario(run)
 
 
 class Run:
@@ -157,7 +160,7 @@ class Run:
 
     def _strike_client(self, client):
         with self.guarded("run broke off", client.own):
-            for kind, fault in self._schedule(client_faults.FAULTS, client.own, (1, 7), self._over):
+            for kind, fault in self._schedule(client_faults.FAULTS, client.own, (0.3, 3.3), self._over):
                 assert not has_ended(client.child.pid), f"it ended: {client.child.values('raised')}"
                 who, began = client.who, now()
                 if fault(client) is not False:
@@ -180,7 +183,7 @@ class Run:
 
     def _strike_minor(self):
         with self.guarded("run broke off", "servers"):
-            for kind, fault in self._schedule(server_faults.MINOR[type(self.servers)], "minor", (3, 9), self._over):
+            for kind, fault in self._schedule(server_faults.MINOR[type(self.servers)], "minor", (2, 6), self._over):
                 began = now()
                 if fault(self.stage) is not False:
                     self.note_fault(kind, "servers", began)
@@ -205,9 +208,11 @@ class Run:
         spans = [[moment.timestamp() - self._epoch for moment in span] for span in spans if span]
         self.record("loss", "shown", spans=spans)
 
-    def drain(self):
-        """Stop sending, let the workers finish, note the dead messages, and end the clients."""
+    def stop_sending(self):
         self._order("stop", "stopped")
+
+    def drain(self):
+        """Let the workers finish, note the dead messages, and end the clients."""
         queues = self.lw.queues()
 
         def backlog():

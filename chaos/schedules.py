@@ -72,7 +72,7 @@ def unfinished(lw):
 
 def findings(case, may_run_again):
     """Yields each finding's name, whether a loss that the faults allow explains it, and the evidence."""
-    losses = [loss for loss in case.losses if loss.shard.has_queue(QUEUE)]
+    losses = case.losses_of(QUEUE)
     for id, events in case.subjects("recurring"):
         seen = defaultdict(list)
         for event in events:

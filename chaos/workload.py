@@ -37,7 +37,7 @@ _LOOK_EVERY = 0.05
 _TTL = 2
 _KEEPERS = 10
 _BURST = 40
-_BURSTS_AT_ONCE = 3
+_BURSTS_AT_ONCE = 6
 _HAS_CHILDREN = hasattr(latchwork, "LongRun")  # a control runs release 0.1.0
 
 

@@ -3,7 +3,7 @@ import pytest
 from chaos.checker import check
 from tests.chaos.events import event
 
-CALLING, COMMITTED = event("outbox", "calling", "row", 1), event("outbox", "committed", "row", 99)
+CALLING, COMMITTED = event("outbox", "calling", "row", 1, queue="outbox1"), event("outbox", "committed", "row", 99)
 
 
 def applied(at, sent):
