@@ -11,21 +11,23 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 
+import sqlalchemy as sql
+
 import latchwork
-from chaos.forking import Copy, Template
+from chaos.forking import Copy
 from chaos.history import Recorder, now
 from tests.support.processes import report
 from tests.support.waiting import eventually
 
 QUEUES = ["outbox1", "outbox2"]
+MODULES = ["latchwork.sqlalchemy", "sqlalchemy.dialects.sqlite"]
+"""Imported late, as release 0.1.0, which a control runs, has no outbox."""
 _APPLICATIONS = 2
 _PATIENCE = 60
 FAULTS = {"kill relay", "freeze relay"}
 
 
 def _open(folder):
-    import sqlalchemy as sql  # here, as it is slow to import, and the other clients import this module too
-
     engine = sql.create_engine(f"sqlite:///{folder}/outbox.db?timeout=30")
     sql.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
     return engine
@@ -77,7 +79,7 @@ def running(run):
 
     def start():
         who = f"outbox.{next(lives)}"
-        return Copy(template, application, who, run.servers.url, run.lw.namespace, plan.replicas, plan.folder)
+        return Copy(run.template, application, who, run.servers.url, run.lw.namespace, plan.replicas, plan.folder)
 
     def strike(rng):
         while not over.wait(rng.uniform(1, 3)):
@@ -99,7 +101,6 @@ def running(run):
 
     query("PRAGMA journal_mode = WAL")
     query("CREATE TABLE orders (id TEXT)")
-    template = Template(__name__, "latchwork.sqlalchemy", "sqlalchemy.dialects.sqlite")
     children = [start() for _ in range(_APPLICATIONS)]
     striker = threading.Thread(target=strike, args=[random.Random(f"{plan.seed} outbox")])
     striker.start()
@@ -119,7 +120,7 @@ def running(run):
             for error in query("SELECT error FROM latchwork_outbox WHERE set_aside"):
                 run.record("wrong", "row set aside", "outbox", evidence=error)
     finally:
-        for child in [*children, template]:
+        for child in children:
             child.kill()
         engine.dispose()
 

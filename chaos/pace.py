@@ -4,8 +4,8 @@ import asyncio
 
 from chaos.history import now
 
-_MEMORY = 20
-_HASTE = 2.5
+_MEMORY = 120
+_HASTE = 3
 
 
 class Pace:
@@ -16,6 +16,9 @@ class Pace:
 
     def __init__(self, rate):
         self._rate = rate
+        self._due = self._soonest = now()
+
+    def forget_arrears(self):
         self._due = self._soonest = now()
 
     async def after(self, operations):

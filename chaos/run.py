@@ -4,6 +4,7 @@ Every client has a schedule of faults, and the servers have two more, so faults 
 """
 
 import compileall
+import importlib
 import itertools
 import os
 import random
@@ -92,6 +93,8 @@ def perform(plan, scenario):
     # Each child of a handler imports latchwork anew, and would compile it too where Python is told to save nothing.
     for folder in (plan.source / "latchwork", _ROOT / "chaos"):
         compileall.compile_dir(folder, quiet=2)
+    for module in outbox.MODULES:  # now, as later this would keep the GIL from the proxies
+        importlib.import_module(module)
     with ExitStack() as cleanup:
         run = Run(plan, cleanup)
         with run.guarded("run broke off"):
@@ -110,10 +113,11 @@ class Run:
         self._epoch = _epoch()
         role |= {"epoch": self._epoch, "burst_rate": plan.burst_rate / _CLIENTS}
         env = {"PYTHONPATH": os.pathsep.join([str(_ROOT), str(plan.source)])}
-        template = cleanup.enter_context(Template("chaos.workload", env=env))
+        modules = ["chaos.workload", *(outbox.MODULES if plan.source == Plan.source else [])]
+        self.template = cleanup.enter_context(Template(*modules, env=env))
         # One thread serves every link, as more would spend their time on handing each other the GIL.
         loop = self.servers.network.background if self.servers.network else cleanup.enter_context(BackgroundLoop())
-        clients = (Client(n, self.servers, template, loop, **role) for n in range(_CLIENTS))
+        clients = (Client(n, self.servers, self.template, loop, **role) for n in range(_CLIENTS))
         self.clients = [cleanup.enter_context(closing(client)) for client in clients]
         for client in self.clients:
             imported = Path(client.child.expect("ready", _PATIENCE))

@@ -56,7 +56,7 @@ class Sharing:
         async with AsyncExitStack() as blocks:
             enter = blocks.enter_async_context if self._is_async else blocks.enter_context
             await result(enter(self._lw.lock(held, ttl=_TTL)))
-            await asyncio.sleep(rng.uniform(0, 0.2))
+            await asyncio.sleep(rng.uniform(0, 1))
             self._record("wait", "waiting", self._record.who, held=held, wanted=wanted)
             ending = "waited"
             try:

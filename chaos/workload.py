@@ -36,8 +36,9 @@ _AUTHORS = 2
 _LOOK_EVERY = 0.05
 _TTL = 2
 _KEEPERS = 10
-_BURST = 40
-_BURSTS_AT_ONCE = 6
+_BURST = 50
+_BURSTS_AT_ONCE = {True: 10, False: 2}
+_SHARE_OF_BURSTS = {True: 1.6, False: 0.4}  # only an async client has bursts of every kind
 _HAS_CHILDREN = hasattr(latchwork, "LongRun")  # a control runs release 0.1.0
 
 
@@ -115,7 +116,7 @@ class Workload:
         has_keys = hasattr(latchwork, "KeyStatus")  # the control that runs release 0.1.0 has none
         self.keyed = keys.Keyed(self.lw, self.record, role, CLAIM_LEASE) if has_keys else None
         self.serials = itertools.count()
-        self.pace, self.burst_pace = Pace(role.rate), Pace(role.burst_rate)
+        self.pace, self.burst_pace = Pace(role.rate), Pace(role.burst_rate * _SHARE_OF_BURSTS[role.is_async])
         self.awaited = set()
         self.is_stopping = False
 
@@ -132,7 +133,7 @@ class Workload:
             authors = range(_AUTHORS if hasattr(latchwork, "Recurring") else 0)  # release 0.1.0 has no schedules
             lanes += [self._start(partial(self._repeat, "schedule", self.author.tend_one, n)) for n in authors]
             lanes += [self._start(partial(self._repeat, "keys", self.keyed.send))] if self.keyed else []
-            lanes += [self._start(partial(self._repeat_bursts, n)) for n in range(_BURSTS_AT_ONCE)]
+            lanes += [self._start(partial(self._repeat_bursts, n)) for n in range(_BURSTS_AT_ONCE[self.role.is_async])]
             report("ready", latchwork.__file__)
             while True:
                 match await asyncio.to_thread(listen):
@@ -145,6 +146,8 @@ class Workload:
                         await self._post(self.queues[0], 30, "succeed")
                         report("sent")
                     case "calm":
+                        self.pace.forget_arrears()
+                        self.burst_pace.forget_arrears()
                         self.awaited = {*ACTIVITIES, *SERVICES}
                     case "stop":
                         self.is_stopping = True
@@ -193,7 +196,7 @@ class Workload:
             else:
                 steps = [self._send_to(rng, queue, delay) for _ in range(_BURST)]
             await asyncio.gather(*(self._attempt("burst", step) for step in steps))
-            await self.burst_pace.after(2 * _BURST)
+            await self.burst_pace.after(2 * _BURST if self.role.is_async else _BURST)
 
     def _mutex(self, rng):
         return self._lock(rng, f"mutex {rng.randrange(2)}")
@@ -202,7 +205,7 @@ class Workload:
         return self._lock(rng, f"one of many {rng.randrange(200)}")
 
     def _one_of_a_crowd(self, rng):
-        return self._lock(rng, f"one of many {rng.randrange(1000)}", seconds=0.003)
+        return self._lock(rng, f"one of many {rng.randrange(5000)}", seconds=0.003)
 
     def _read_or_write(self, rng):
         return self._lock(rng, f"book {rng.randrange(2)}", shared=rng.random() < 0.7)
