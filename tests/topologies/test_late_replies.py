@@ -1,8 +1,12 @@
 """A reply that is read long after the server gave it is no evidence against a later server."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
 from tests.topologies.test_forgetting import losses
 
 
@@ -28,3 +32,29 @@ def test_lost_change_whose_reply_came_after_the_report_is_not_reported_again(own
         server.restart(from_snapshot=True)
         assert late.stats().pending == 1
         assert len(losses(caplog)) == 1
+
+
+@pytest.mark.slow
+def test_swept_receipt_of_a_reply_that_came_late_is_no_loss(own_server, connect, caplog):
+    server = own_server(persistent=True)
+    with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
+        queue, other = connect(proxy.url).queue("q"), connect(server.url).queue("q")
+        queue.send("first")
+        (key,) = server.redis.keys("*{queue:q}")
+        receipts = {field for field in server.redis.hkeys(key) if len(field) > 16}
+        held = proxy.hold_replies(b"slow reply")
+        sending = thread.submit(queue.send, "slow reply")
+        assert held.wait(20)
+        time.sleep(4.5)
+        proxy.release()
+        sending.result()
+
+        def is_swept():
+            other.cancel("no such message")
+            return receipts.isdisjoint(server.redis.hkeys(key))
+
+        assert receipts
+        eventually(is_swept, 60, interval=0.1)
+        server.restart()
+        assert queue.stats().pending == 2
+        assert losses(caplog) == []
