@@ -26,12 +26,13 @@ def test_send_takes_a_key_priority_and_expiry(cli, client):
 
 
 def test_halted_key_is_shown_and_goes_on_after_a_delete(cli, hooks):
-    assert "1 halted key" in cli("queues").stdout
+    assert cli("queues").stdout.endswith("  1 halted key\n")
     (key,) = json.loads(cli("keys", "hooks", "--troubled", "--json").stdout)
     assert key == {"key": "a", "pending": 1, "running": 0, "halted": True, "stuck": False}
     assert "a2" in cli("messages", "hooks", "--key", "a").stdout
     cli("delete", "hooks", "a1", "--yes")
     assert "halted" not in cli("keys", "hooks").stdout
+    assert "no worker" in cli("queues").stdout
     assert [one.id for one in hooks.receive()] == ["a2"]
 
 

@@ -10,7 +10,11 @@ def test_halted_key_is_trouble_until_its_message_is_deleted(client, api):
     for id, body in ("a1", "no number"), ("a2", 2):
         api.post("messages/send", queue="q", body=body, id=id, key="a", priority=3, expires=600)
     assert queue.receive() == []
-    assert ("queue", "q", "1 key halted by a dead message") in api.troubles()
+    # The message behind the dead one is overdue, but no worker could take it.
+    assert [text for kind, _, text in api.troubles() if kind == "queue"] == [
+        "1 key halted by a dead message",
+        "1 dead message",
+    ]
     assert [(one["key"], one["halted"]) for one in api.get("keys", queue="q", troubled=True)["keys"]] == [("a", True)]
     assert [one["priority"] for one in api.get("messages", queue="q", key="a")["messages"]] == [3]
 
