@@ -4,8 +4,12 @@ import io
 import json
 import logging
 import logging.config
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+import redis
 import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
 
@@ -34,6 +38,19 @@ def test_server_that_would_forget_is_named_once_with_the_remedy(connect_lw, own_
 def test_append_only_file_needs_no_warning(connect, own_server, caplog):
     with connect(own_server(persistent=True).url).running():
         assert RISK not in caplog.text
+
+
+def test_server_that_is_loading_its_append_only_file_gets_no_warning(connect, own_server, caplog):
+    server = own_server("key-load-delay 5000", "loading-process-events-interval-bytes 1024", persistent=True)
+    server.redis.mset({n: os.urandom(1024) for n in range(300)})
+    server.snapshot()
+    server.kill()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.start, from_snapshot=True)
+        eventually(lambda: server.redis.info("persistence")["loading"], ignoring=redis.ConnectionError)
+        with suppress(latchwork.Unavailable), connect(server.url).running():  # if the loading outlasts its patience
+            pass
+    assert RISK not in caplog.text
 
 
 def test_server_that_does_not_tell_gets_no_warning(connect, own_server, caplog):

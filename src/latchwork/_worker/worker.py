@@ -136,7 +136,9 @@ class Worker:
         at_risk = [
             str(server.address)
             for server in layout.servers
-            if server.info.get("aof_enabled") == "0" and not (server.confirmation and server.confirmation.needed)
+            if server.info.get("aof_enabled") == "0"
+            and server.info.get("loading") != "1"  # while it reads its append-only file, it says that it has none
+            and not (server.confirmation and server.confirmation.needed)
         ]
         if at_risk and not self._hub.settings.sandbox:
             log.warning(
