@@ -158,3 +158,15 @@ def test_waiter_that_holds_nothing_publishes_nothing(connect, proxy, client):
     with pytest.raises(latchwork.LockTimeout):
         connect(proxy.url).lock("a", wait=1.9).acquire()
     assert proxy.count(b":waits") == 0
+
+
+def test_wait_that_could_not_be_published_is_published_at_the_next_look(own_server, connect, cross, monkeypatch):
+    monkeypatch.setattr("latchwork._locks.deadlock._PUBLISH_EVERY", 1e9)
+    server = own_server()
+    lw = connect(server.url)
+    key = lw._hub.prefix + b":{shared}:waits"
+    server.redis.set(key, "in the way")
+    crossing = cross((lw.lock("a"), lw.lock("b")), (lw.lock("b"), lw.lock("a")))
+    eventually(lambda: server.redis.info("errorstats").get("errorstat_WRONGTYPE", {}).get("count", 0) >= 6)
+    server.redis.delete(key)
+    assert [type(error) for error in errors(crossing)] == [Deadlock]

@@ -1,5 +1,6 @@
 """Who the same holder is: reentrancy, deadlock and shared `Lock` objects."""
 
+import _thread
 import asyncio
 import contextvars
 import gc
@@ -250,6 +251,13 @@ def test_block_of_a_wrapper_ends_its_own_lease(client, background, holding, is_s
     for ending, held in (1, [True, False, True]), (0, [False, False, True]), (2, [False] * 3):
         run(next, blocks[ending], None)
         assert [lease.held for lease in leases] == held
+
+
+def test_block_may_be_ended_with_no_python_caller_as_by_atexit(client):
+    lock = client.lock("a")
+    lock.__enter__()
+    _thread.start_new_thread(lock.__exit__, (None, None, None))
+    eventually(lambda: not client.locks())
 
 
 def test_wrappers_that_a_pool_enters_and_leaves_end_their_own_leases(client, background):

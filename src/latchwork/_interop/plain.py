@@ -99,10 +99,8 @@ class PlainKey(StoredLock):
         if self._value is None:
             raise ValueError("only a plain lock with a value= can be released without its lease; use lease.release()")
         for grant in list(session.part(Grants).held.values()):
-            if isinstance(lock := grant.lock, PlainKey) and (lock.identity, lock._value) == (
-                self.identity,
-                self._value,
-            ):
+            lock = grant.lock
+            if isinstance(lock, PlainKey) and lock.identity == self.identity and lock._value == self._value:
                 grant.end()
         return bool(await runtime.call(*self._call(_UNLOCK, session.new_id(), 0)))
 

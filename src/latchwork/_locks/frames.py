@@ -58,7 +58,7 @@ def is_inside(scope: Scope | None) -> bool:
     return False
 
 
-def marks(caller: FrameType) -> Marks:
+def marks(caller: FrameType | None) -> Marks:
     """What a block's entry and its exit have in common: the wrapper objects, and the frames that use them."""
     forwarders, user = _past_forwarders(caller)
     callers = [*forwarders, user] if user else forwarders

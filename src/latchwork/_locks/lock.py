@@ -230,7 +230,7 @@ class BaseLock(Generic[_AnyLease]):
     def _own_blocks(self, session: Session) -> list[BaseLease]:
         return own_blocks(session, self._stored.identity)
 
-    def _ending(self, taken: list[Any], caller: FrameType) -> _AnyLease:
+    def _ending(self, taken: list[Any], caller: FrameType | None) -> _AnyLease:
         """Take the lease of the block that is ending out of those that are open."""
         _opening.taken = None  # a look-up for this very call is followed by no entry
         while True:
@@ -238,7 +238,7 @@ class BaseLock(Generic[_AnyLease]):
             if self._in_blocks.pop(lease, None) is not None:  # atomic, so no two blocks end with one lease
                 return lease
 
-    def _entered_by(self, caller: FrameType) -> _AnyLease:
+    def _entered_by(self, caller: FrameType | None) -> _AnyLease:
         """For a block that is left by a call written out by hand, as in a wrapper, which does not say which it is."""
         blocks, marks = self._in_blocks.copy(), frames.marks(caller)
         if not blocks:
@@ -299,12 +299,12 @@ class BaseBlockingLock(BaseLock[_Lease]):
                 lease = taken[0]
                 del self._in_blocks[lease]
             else:
-                lease = self._ending(taken, _getframe(1))
+                lease = self._ending(taken, _getframe().f_back)
             lease._close_block()
             if drive(lease._release(lease._grant.session.blocking, error)):
                 lease._raise_loss_over(error)
         except BaseException as failure:  # Ctrl-C, perhaps before the release had begun
-            lease = lease or self._ending(taken, _getframe(1))
+            lease = lease or self._ending(taken, _getframe().f_back)
             lease._close_block()
             lease._release_after(failure)
             raise
@@ -342,7 +342,7 @@ class BaseAsyncLock(BaseLock[_AsyncLease]):
             lease = taken[0]
             del self._in_blocks[lease]
         else:
-            lease = self._ending(taken, _getframe(1))
+            lease = self._ending(taken, _getframe().f_back)
         await lease._end_block(error)
 
 
