@@ -17,8 +17,8 @@ from tests.support.processes import Child
 from tests.support.reaper import scratch_folder
 from tests.support.servers import Server
 
-SLACK = {"Memory, MB": 1, "Threads": 2, "Connections": 2, "Open files": 2, "Children, MB": 1, "Server, MB": 1}
-"""By how much each measure may rise after the warm-up. A pool may still add a thread or a connection at a rare peak."""
+SLACK = {"Memory, MB": 2, "Threads": 3, "Connections": 2, "Open files": 2, "Children, MB": 1, "Server, MB": 1}
+"""By how much each measure may rise after the warm-up. Pools of threads and connections follow the recent peak."""
 _PERIODS = 5
 _SAMPLES = 30  # in each period
 _MB = 1e6

@@ -29,8 +29,6 @@ WORK = [
     "Limiter's slots",
 ]
 _BEAT = 0.2
-_RUSH = 3
-"""For so long at first, runs are slow. That fills the pool of threads, which otherwise grows at each rare peak."""
 
 
 def main(url, folder):
@@ -69,15 +67,14 @@ class _Load:
     def __init__(self, lw, engine):
         self._lw, self._engine, self._outbox = lw, engine, Outbox(lw, engine)
         self._outbox.create_table()
-        self._rush_ends = time.monotonic() + _RUSH
         self._counts, self._counting = Counter(), threading.Lock()
-        lw.queue("plain").handler(backoff=latchwork.Backoff(first=0.05))(self._handle)
+        lw.queue("plain").handler(concurrency=3, backoff=latchwork.Backoff(first=0.05))(self._handle)
         lw.queue("async").handler()(self._handle_async)
-        lw.queue("ordered").handler(ordered=True)(self._counter("Ordered runs"))
-        lw.queue("retained").handler(retain=5)(_square)
+        lw.queue("ordered").handler(concurrency=2, ordered=True)(self._counter("Ordered runs"))
+        lw.queue("retained").handler(concurrency=2, retain=5)(_square)
         lw.queue("children").handler(process=True, concurrency=1, retain=5)(_square)
-        lw.queue("scheduled").handler()(self._counter("Ticks of schedules"))
-        lw.queue("relayed").handler()(self._counter("Outbox rows"))
+        lw.queue("scheduled").handler(concurrency=2)(self._counter("Ticks of schedules"))
+        lw.queue("relayed").handler(concurrency=2)(self._counter("Outbox rows"))
         lw.cron("* * * * * *", name="each second")(self._counter("Ticks of cron"))
         lw.every(0.5, name="often")(self._counter("Ticks of cron"))
 
@@ -90,17 +87,12 @@ class _Load:
             self._counts[kind] += number
 
     def _counter(self, kind):
-        return lambda item: self._run(kind)
-
-    def _run(self, kind):
-        if time.monotonic() < self._rush_ends:
-            time.sleep(1)
-        self._count(kind)
+        return lambda item: self._count(kind)
 
     def _handle(self, message):
         if message.body == "fail once" and message.attempt == 1:
             raise ValueError("meant to fail")
-        self._run("Plain runs" if message.attempt == 1 else "Retried runs")
+        self._count("Plain runs" if message.attempt == 1 else "Retried runs")
 
     async def _handle_async(self, message):
         message.report("half way")

@@ -12,7 +12,7 @@ def test_growth_in_the_warm_up_is_allowed():
 
 @pytest.mark.parametrize("measure", SLACK)
 def test_slow_leak_is_found(measure):
-    (finding,) = findings([FLAT | {measure: 50 + 0.8 * number} for number in range(5)])
+    (finding,) = findings([FLAT | {measure: 50 + SLACK[measure] * number / 2} for number in range(5)])
     assert finding.startswith(f"Not flat: {measure} rose")
 
 
