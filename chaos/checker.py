@@ -326,12 +326,15 @@ def _reports(case):
     for report in case.reports:
         evidence = f"{report.who} at {report.at:.4f}, of {report.since:.4f} to {report.until:.4f}"
         losses = [loss for loss in case.losses if loss.since < report.at and loss.meets(report.since, report.until)]
+        # It is of the last loss that was over, or of one still going on: a late report can run into the next loss.
+        over = sum(loss.until <= report.at for loss in losses)
+        untold = [loss for loss in losses[max(0, over - 1) :] if (report.who, loss.since) not in told]
         if not losses:
             yield "unexplained report", evidence
-        elif (report.who, losses[-1].since) in told:
+        elif not untold:
             yield "repeated report", evidence
         else:
-            told.add((report.who, losses[-1].since))
+            told.add((report.who, untold[0].since))
             yield _Allowed("loss reported"), evidence
     if case.losses and any(since == (last := case.losses[-1]).since for _, since in told):
         for shown in (event for event in case.events("loss") if event.kind == "shown"):

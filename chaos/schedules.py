@@ -46,7 +46,10 @@ class Author:
             await result(self.queue.unschedule(id))
         elif change == "pause":
             if found := await result(self.queue.get_schedule(id)):  # a server that forgets may have lost it
-                await result(found.pause())
+                try:
+                    await result(found.pause())
+                except ValueError:  # or loses it just now
+                    self._record("recurring", "vanished", id)
         else:
             bounds = {name: datetime.fromtimestamp(self._epoch + time, UTC) for name, time in terms.items()}
             await result(self.queue.schedule(version, id=id, every=INTERVAL, missed="all", overlap="allow", **bounds))
@@ -89,6 +92,9 @@ def findings(case, may_run_again):
                     is_allowed = any(loss.meets(min(asked.at, run.due), done.at) for loss in losses)
                     yield "tick on old terms", is_allowed, f"{id}: {_run(run)}, after {done.change} at {done.at:.4f}"
                     break
+        for gone in seen["vanished"]:
+            is_allowed = any(loss.meets(seen["changing"][0].at, gone.at) for loss in losses)
+            yield "lost schedule", is_allowed, f"{id}: gone at {gone.at:.4f}"
         if calls and len(calls) == len(seen["changing"]):
             for due in _owed(calls):
                 if not any(abs(run.due - due) < CLOCK_ERROR for run in runs):

@@ -105,3 +105,8 @@ def test_line_torn_by_a_kill_is_left_out(tmp_path):
     with (tmp_path / "a.jsonl").open("a") as file:
         file.write('{"topic": "mess')
     assert list(history.read(tmp_path)) == [SENT]
+
+
+def test_one_call_is_one_operation_however_many_messages_it_sends():
+    sends = [message("send", 9, same_call=number > 0) for number in range(3)]
+    assert check([SENDING, *sends]).operations == {"send": 1}

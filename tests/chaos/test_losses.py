@@ -146,6 +146,10 @@ RIGHT = {
         *(FORGETS, reported(), reported("b")),
         *(restarted(kept=30, killed=33), reported(since=29, until=33, at=35), shown((29, 33))),
     ],
+    "a late report that runs into the next loss": [
+        *(FORGETS, reported(until=31, at=31)),
+        *(restarted(kept=30, killed=33), reported(since=29, until=33, at=35)),
+    ],
     "a holder that was frozen through the pause": [*DOUBLED, FORGETS, fault("freeze client", "a", 12, 16)],
     "a newcomer before the holder has looked": [held("a", 9, 12.5), held("b", 12, 21), FORGETS],
     "a forgotten claim": [SENT, handled(10), handled(13), FORGETS],

@@ -1,10 +1,14 @@
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from chaos import history
+from chaos.checker import check
 from chaos.controls import control
+from chaos.rounds import Goal, Rounds
 from chaos.run import TOPOLOGIES, Plan, conduct
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
@@ -24,6 +28,16 @@ def test_short_run_keeps_every_promise(topology, tmp_path):
     assert not verdict.examples
     assert verdict.faults.keys() > set(SHORT_RUNS[topology])
     assert verdict.operations.keys() == {"acquire", "release", "send", "cancel", "handle", "tick"}
+
+
+def test_rounds_go_on_until_the_totals_are_reached_and_add_up(tmp_path, capsys):
+    goal = Goal(faults=12)
+    (verdict,) = Rounds(goal, keep=True).conduct([Plan("single", tmp_path / "single", seconds=5)]).values()
+    assert not verdict.examples
+    assert goal.is_met(verdict)
+    rounds = [check(history.read(folder)) for folder in tmp_path.iterdir()]
+    assert len(rounds) == capsys.readouterr().out.count("0 violations") > 1
+    assert verdict.operations == sum((one.operations for one in rounds), Counter())
 
 
 def test_replicas_0_is_caught(tmp_path):

@@ -38,6 +38,7 @@ FIRST_TWO = [*MADE, run(10), run(10.5)]
         ([*MADE, run(10), *REMOVED, run(10.5, claimed=10.7)], {"tick on old terms": 1}),
         ([*MADE, run(10), *EDITED, run(11, 2)], {"lost tick": 1}),
         ([*MADE, run(10)], {"lost tick": 2}),
+        ([*FIRST_TWO, run(11), event("recurring", "vanished", "s", 11.1)], {"lost schedule": 1}),
     ],
 )
 def test_verdict(events, violations):
