@@ -25,6 +25,13 @@ class Meter:
 
         return cost
 
+    def time_of_each(self, operation, arguments):
+        """The server's time for one call of the operation."""
+        cost = self.start()
+        for argument in arguments:
+            operation(argument)
+        return cost(len(arguments))["server_us"]
+
     def _microseconds(self):
         info = self.redis.info("commandstats", "cpu")
         commands = {name.removeprefix("cmdstat_"): info[name]["usec"] for name in info if name.startswith("cmdstat_")}

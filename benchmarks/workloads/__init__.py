@@ -5,6 +5,7 @@ import gc
 import inspect
 import math
 import multiprocessing
+import statistics
 import time
 from dataclasses import dataclass
 from types import ModuleType
@@ -58,6 +59,15 @@ def body(due=0.0):
 
 def percentile(values, share):
     return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+def growth(costs, small, large):
+    """By how much each of `costs(size)` grows. The sizes take turns, so that the host's drift is not in the ratio."""
+    rounds = [(costs(small), costs(large)) for _ in range(7)]
+    return {
+        f"{name}_growth": statistics.median(of_large[name] / of_small[name] for of_small, of_large in rounds)
+        for name in rounds[0][0]
+    }
 
 
 async def throughput(trial, repeat):

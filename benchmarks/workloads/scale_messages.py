@@ -1,12 +1,12 @@
-"""One latchwork queue at 100,000 pending messages, and then at 1,000,000."""
+"""A latchwork queue with 100,000 pending messages, beside one with 1,000,000."""
 
 import itertools
-import statistics
 import time
+from functools import partial
 
 import latchwork
 
-from . import body
+from . import body, growth
 from .messages import LATER
 
 PAGE = 100
@@ -14,46 +14,33 @@ TAGGED = 1000
 
 
 def backlog(trial):
-    lw, meter = latchwork.Client(trial.url), trial.meter
-    queue = lw.queue("bench")
-    queue.handler(lambda message: None)
-    queue.cancel(queue.send(body(), delay=LATER).id)
+    meter, queues, sizes, idle, slowest = trial.meter, [], {}, [], []
     meter.watch_scripts()
-    empty, pending, slowest, stages = meter.memory(), 0, [], []
-    for size in (trial.size(100_000), trial.size(1_000_000)):
-        pending += queue.send_many(latchwork.Outgoing(body(), delay=LATER) for _ in range(size - pending))
+    for name, count in {"small": trial.size(100_000), "large": trial.size(1_000_000)}.items():
+        lw = latchwork.Client(trial.url)
+        queue = lw.queue(name)
+        queue.handler(lambda message: None)
+        queue.cancel(queue.send(body(), delay=LATER).id)
         slowest.append(meter.slowest_script_ms())
-        stage = {"bytes": (meter.memory() - empty) / pending, **_costs(meter, queue)}
+        empty = meter.memory()
+        queue.send_many(latchwork.Outgoing(body(), delay=LATER) for _ in range(count))
+        slowest.append(meter.slowest_script_ms())
+        sizes[f"bytes_{name}"] = (meter.memory() - empty) / count
         with lw.running():
             time.sleep(0.5)
-            stages.append({**stage, "idle": meter.commands_per_second(trial.seconds)})
+            idle.append(meter.commands_per_second(trial.seconds))
+        queues.append(queue)
+    grown = growth(partial(_costs, meter), *queues)
     queue.purge("pending")
-    small, large = stages
-    return {
-        **{f"{name}_growth": large[name] / small[name] for name in ("send", "cancel", "stats", "page", "cancel_all")},
-        "bytes_small": small["bytes"],
-        "bytes_large": large["bytes"],
-        "idle_commands": max(small["idle"], large["idle"]),
-        "slowest_script_ms": max(*slowest, meter.slowest_script_ms()),
-    }
+    return {**grown, **sizes, "idle_commands": max(idle), "slowest_script_ms": max(*slowest, meter.slowest_script_ms())}
 
 
 def _costs(meter, queue):
-    def cost(operation, times):
-        spent = meter.start()
-        for n in range(times):
-            operation(n)
-        return spent(times)["server_us"]
-
-    def sample():
-        queue.send_many(latchwork.Outgoing(body(), delay=LATER, tag="doomed") for _ in range(TAGGED))
-        return {
-            "send": cost(lambda n: queue.send(body(), delay=LATER, id=n), 200),
-            "cancel": cost(queue.cancel, 200),
-            "stats": cost(lambda _: queue.stats(), 50),
-            "page": cost(lambda _: list(itertools.islice(queue.messages(), PAGE)), 10),
-            "cancel_all": cost(lambda _: queue.cancel_all(tag="doomed"), 1),
-        }
-
-    samples = [sample() for _ in range(5)]
-    return {name: statistics.median(sample[name] for sample in samples) for name in samples[0]}
+    queue.send_many(latchwork.Outgoing(body(), delay=LATER, tag="doomed") for _ in range(TAGGED))
+    return {
+        "send": meter.time_of_each(lambda n: queue.send(body(), delay=LATER, id=n), range(200)),
+        "cancel": meter.time_of_each(queue.cancel, range(200)),
+        "stats": meter.time_of_each(lambda _: queue.stats(), range(50)),
+        "page": meter.time_of_each(lambda _: list(itertools.islice(queue.messages(), PAGE)), range(10)),
+        "cancel_all": meter.time_of_each(lambda tag: queue.cancel_all(tag=tag), ["doomed"]),
+    }

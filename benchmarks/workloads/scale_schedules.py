@@ -2,13 +2,13 @@
 
 import math
 import mmap
-import statistics
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ..adapters import ZONES
-from . import FORK, fork, wait_until
+from . import FORK, fork, growth, wait_until
 
 PAGE = 100
 
@@ -18,24 +18,27 @@ def _customer(number):
 
 
 def stock(trial):
-    schedules, meter = trial.library.Schedules(trial.url), trial.meter
-    schedules.save(*_customer(0))
+    meter, kind = trial.meter, trial.library.Schedules
+    stocks, workers, slowest = [], [], []
     meter.watch_scripts()
-    empty, count, slowest, stages = meter.memory(), 0, [], []
-    for size in map(trial.size, (schedules.SMALL, schedules.LARGE)):
-        began = time.perf_counter()
-        schedules.save_many(map(_customer, range(count, size)))
-        rate, count = (size - count) / (time.perf_counter() - began), size
+    for database, count in enumerate(map(trial.size, (kind.SMALL, kind.LARGE))):
+        url = urlsplit(trial.url)._replace(path=f"/{database}").geturl()
+        schedules = kind(url)
+        schedules.save(*_customer(0))
         slowest.append(meter.slowest_script_ms())
-        stage = {"bytes": (meter.memory() - empty) / count, **_costs(meter, schedules, count)}
-        stages.append({**stage, "worker": _idle_worker_kb(trial)})
-    small, large = stages
+        empty, began = meter.memory(), time.perf_counter()
+        schedules.save_many(map(_customer, range(count)))
+        rate = count / (time.perf_counter() - began)
+        slowest.append(meter.slowest_script_ms())
+        size = (meter.memory() - empty) / count
+        stocks.append((schedules, count))
+        workers.append(_idle_worker_kb(trial, url))
     return {
         "schedules": count,
         "rate": rate,
-        "bytes": large["bytes"],
-        **{f"{name}_growth": large[name] / small[name] for name in ("save", "remove", "list")},
-        "worker_growth_kb": max(0, large["worker"] - small["worker"]),
+        "bytes": size,
+        **growth(lambda stock: _costs(meter, *stock), *stocks),
+        "worker_growth_kb": max(0, workers[1] - workers[0]),
         **_if_it_has_scripts(max(*slowest, meter.slowest_script_ms())),
     }
 
@@ -45,28 +48,18 @@ def _if_it_has_scripts(slowest_ms):
 
 
 def _costs(meter, schedules, count):
-    def cost(operation, numbers):
-        spent = meter.start()
-        for number in numbers:
-            operation(number)
-        return spent(len(numbers))["server_us"]
-
-    def sample():
-        spread = range(1, count, max(1, count // 100))  # all over the index, not in one warm corner of it
-        return {
-            "remove": cost(schedules.remove, spread),
-            "save": cost(lambda number: schedules.save(*_customer(number)), spread),
-            "list": cost(lambda _: schedules.page(PAGE), range(3)),
-        }
-
-    samples = [sample() for _ in range(7)]
-    return {name: statistics.median(sample[name] for sample in samples) for name in samples[0]}
+    spread = range(1, count, max(1, count // 100))  # all over the index, not in one warm corner of it
+    return {
+        "remove": meter.time_of_each(schedules.remove, spread),
+        "save": meter.time_of_each(lambda number: schedules.save(*_customer(number)), spread),
+        "list": meter.time_of_each(schedules.page, [PAGE] * 3),
+    }
 
 
-def _idle_worker_kb(trial):
+def _idle_worker_kb(trial, url):
     """By how much a forked process grows from becoming a worker."""
     before = _resident_kb("self")
-    worker = fork(lambda: trial.library.Schedules(trial.url).serve(lambda number: None))
+    worker = fork(lambda: trial.library.Schedules(url).serve(lambda number: None))
     time.sleep(trial.seconds)
     grown = _resident_kb(worker.pid) - before
     worker.terminate()
