@@ -59,7 +59,7 @@ class LoopSignal:
 
 class AsyncRuntime(BaseRuntime):
     def __init__(self, topology: Topology, dialer: Dialer, threads: Threads) -> None:
-        super().__init__(topology)
+        super().__init__(topology, replies_later=True)
         self.loop = asyncio.get_running_loop()
         self._dialer = dialer
         self._threads = threads

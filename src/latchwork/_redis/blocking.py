@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 
 from latchwork._core.runtime import drive
 from latchwork._core.script import Call
-from latchwork._redis.calls import BaseRuntime
+from latchwork._redis.calls import BaseRuntime, pack_call
 from latchwork._redis.confirmation import Confirmation
-from latchwork._redis.dialer import pack
 from latchwork._redis.faults import Transient
 from latchwork._redis.pool import Pool
 from latchwork._redis.target import Address
@@ -38,11 +37,11 @@ class ThreadSignal:
 
 class BlockingRuntime(BaseRuntime):
     def __init__(self, topology: Topology, pool: Pool) -> None:
-        super().__init__(topology)
+        super().__init__(topology, replies_later=False)
         self._pool = pool
         self.spare_connections = pool.max_connections // 4  # most are left to the releases that waiters are waiting for
 
-    async def exchange(self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None) -> Any:
+    def exchange(self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None) -> Any:
         if not confirmation:
             return self._pool.exchange(server.address, server.era, commands, count)[-1]
         commands += confirmation.commands
@@ -129,9 +128,8 @@ class BlockingRuntime(BaseRuntime):
         # Each script goes once in full, which spares a second round trip to a server that has just started.
         commands, loaded = [], set()
         for script, keys, args in calls:
-            name = script.by_sha if script in loaded else script.in_full
             declared = keys[:-1] if script.has_gate and not has_gates else keys
-            commands.append(pack((*name, b"%d" % len(declared), *declared, *args)))
+            commands.append(pack_call(script, declared, args, script in loaded))
             loaded.add(script)
         confirmation = server.confirmation if any(script.durable for script in loaded) else None
         if not confirmation:

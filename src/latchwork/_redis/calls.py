@@ -3,8 +3,8 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from redis.exceptions import AskError, MovedError, NoScriptError
@@ -61,15 +61,15 @@ class _Retries:
 
 
 class BaseRuntime(ABC):
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Topology, *, replies_later: bool) -> None:
         self._topology = topology
+        self.replies_later = replies_later
+        """Whether `exchange` returns a future of the reply."""
         self.closed = False
         self.spare_connections = 0
 
     @abstractmethod
-    def exchange(
-        self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None
-    ) -> Awaitable[Any]:
+    def exchange(self, server: Server, commands: bytes, count: int, confirmation: Confirmation | None) -> Any:
         """Send `count` commands, and return the last reply, which may be an error, once it is confirmed."""
 
     @abstractmethod
@@ -116,18 +116,18 @@ class BaseRuntime(ABC):
                 if retries:
                     retries.begin_try()
                 declared = keys[:-1] if layout.slots and script.has_gate else keys
-                command = pack(
-                    (*(script.by_sha if loaded else script.in_full), b"%d" % len(declared), *declared, *args)
-                )
+                command = pack_call(script, declared, args, loaded)
                 confirmation = server.confirmation if script.durable else None
                 sent_to = server
                 if at_gate:
                     at_gate = False
-                    reply = await self.exchange(server, pack((b"BLPOP", keys[-1], b"0.2")) + command, 2, confirmation)
+                    reply = self.exchange(server, pack((b"BLPOP", keys[-1], b"0.2")) + command, 2, confirmation)
                 elif importer:
-                    reply = await self.exchange(server, _ASKING + command, 2, confirmation)
+                    reply = self.exchange(server, _ASKING + command, 2, confirmation)
                 else:
-                    reply = await self.exchange(server, command, 1, confirmation)
+                    reply = self.exchange(server, command, 1, confirmation)
+                if self.replies_later:
+                    reply = await reply
                 if not isinstance(reply, Exception):
                     return reply
                 if isinstance(reply, NoScriptError) and loaded:
@@ -151,3 +151,37 @@ def _refuse_eviction(server: Server, script: Script) -> None:
             f"{server.address} has a memory limit and maxmemory-policy {server.evicts}, so it may evict held locks "
             "and pending messages. Set maxmemory-policy to noeviction, or pass allow_eviction=True"
         )
+
+
+class _WordStarts(dict[int, bytes]):
+    """What goes between two words of a command, by the length of the second."""
+
+    def __missing__(self, length: int) -> bytes:
+        start = b"\r\n$%d\r\n" % length
+        if length < 4096:
+            self[length] = start
+        return start
+
+
+_WORD_STARTS = _WordStarts()
+
+
+def pack_call(script: Script, keys: Keys, args: Sequence[bytes], is_loaded: bool) -> bytes:
+    """What `pack` would make of a script's call, in half the time."""
+    if not is_loaded:
+        return pack((*script.in_full, b"%d" % len(keys), *keys, *args))
+    parts = [_start_of_call(script, len(keys), len(args))]
+    for word in keys:
+        parts.append(_WORD_STARTS[len(word)])
+        parts.append(word)
+    for word in args:
+        parts.append(_WORD_STARTS[len(word)])
+        parts.append(word)
+    parts.append(b"\r\n")
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=2048)
+def _start_of_call(script: Script, keys: int, args: int) -> bytes:
+    words = pack((*script.by_sha, b"%d" % keys)).removeprefix(b"*3").removesuffix(b"\r\n")
+    return b"*%d%b" % (3 + keys + args, words)

@@ -24,8 +24,8 @@ class _Connection:
     def __init__(self, dialer: Dialer, address: Address) -> None:
         self.era = b""
         self.is_open = False
-        self.used_at = self._made_at = clock()
-        self._max_age = dialer.max_age
+        self.usable_until = clock() + IDLE_LIMIT
+        self.retires_at = clock() + dialer.max_age
         self._timeout = dialer.timeout
         self._connection = dialer.blocking(address)
         self._reader = reply_reader()
@@ -36,9 +36,6 @@ class _Connection:
         self._socket = socket_of(self._connection)
         self._socket.settimeout(self._timeout)
         self.is_open = True
-
-    def is_stale(self, now: float) -> bool:
-        return now - self.used_at > IDLE_LIMIT or now - self._made_at > self._max_age
 
     def exchange(self, commands: bytes, count: int, within: float | None) -> list[Any]:
         """`within` is a shorter limit for the first reply."""
@@ -95,7 +92,7 @@ class _Connections:
 
     def drop_stale(self) -> None:
         with suppress(IndexError):
-            while self.idle[0].is_stale(clock()):
+            while self.idle[0].usable_until < clock():
                 self.drop(self.idle.popleft())
 
     def drop(self, connection: _Connection) -> None:
@@ -179,8 +176,8 @@ class Pool:
             except IndexError:
                 pass
             else:
-                if not connection.is_stale(now := clock()):
-                    connection.used_at = now
+                if connection.usable_until > (now := clock()) and connection.retires_at > now:
+                    connection.usable_until = now + IDLE_LIMIT
                     return connection
                 server.drop(connection)
                 continue
