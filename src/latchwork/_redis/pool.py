@@ -1,10 +1,12 @@
 """Blocking connections, shared between threads."""
 
+import os
 import queue
 import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -28,6 +30,7 @@ class _Connection:
         self.retires_at = clock() + dialer.max_age
         self._timeout = dialer.timeout
         self._connection = dialer.blocking(address)
+        self._buffer = bytearray(CHUNK)
         self._reader = reply_reader()
 
     def open(self, timeout: float) -> None:
@@ -35,19 +38,23 @@ class _Connection:
         self._connection.connect()  # type: ignore[no-untyped-call]
         self._socket = socket_of(self._connection)
         self._socket.settimeout(self._timeout)
+        # `send` first asks the kernel whether there is room, and between requests there always is.
+        is_tls = isinstance(self._connection, redis.SSLConnection)
+        self._write = self._socket.send if is_tls else partial(os.write, self._socket.fileno())
         self.is_open = True
 
     def exchange(self, commands: bytes, count: int, within: float | None) -> list[Any]:
         """`within` is a shorter limit for the first reply."""
         sock, reader = self._socket, self._reader
-        sock.sendall(commands)
+        if (sent := self._write(commands)) < len(commands):
+            sock.sendall(memoryview(commands)[sent:])
         if within is not None:
             sock.settimeout(within)
         replies: list[Any] = []
-        while data := sock.recv(CHUNK):
+        while size := sock.recv_into(self._buffer):
             if within is not None:
                 sock.settimeout(self._timeout)
-            reader.feed(data)
+            reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
             while (reply := reader.gets()) is not INCOMPLETE:
                 if isinstance(reply, redis.ConnectionError):  # such as LOADING, or a login that has expired
                     raise reply
