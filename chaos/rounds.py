@@ -114,6 +114,8 @@ class Rounds:
         self._count()
         with self._counting:
             del self._going[plan]
+        if not verdict.operations:  # it could not start, and the totals would never be reached
+            self._enough()
         violations = f"{verdict.violations.total():,} violations"
         _say(plan.topology, f"round {number}, seed {plan.seed}: {_totals(verdict)}, {violations}", *verdict.evidence())
         if not verdict.violations and not self._keep:

@@ -31,7 +31,7 @@ def test_short_run_keeps_every_promise(topology, tmp_path):
 
 
 def test_rounds_go_on_until_the_totals_are_reached_and_add_up(tmp_path, capsys):
-    goal = Goal(faults=12)
+    goal = Goal(faults=15)
     (verdict,) = Rounds(goal, keep=True).conduct([Plan("single", tmp_path / "single", seconds=5)]).values()
     assert not verdict.examples
     assert goal.is_met(verdict)
