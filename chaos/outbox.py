@@ -82,7 +82,7 @@ def running(run):
         return Copy(run.template, application, who, run.servers.url, run.lw.namespace, plan.replicas, plan.folder)
 
     def strike(rng):
-        while not over.wait(rng.uniform(1, 4)):
+        while not over.wait(rng.uniform(1, 3)):
             place, began = rng.randrange(_APPLICATIONS), now()
             if rng.random() < 0.5:
                 children[place].kill()

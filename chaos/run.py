@@ -164,7 +164,7 @@ class Run:
 
     def _strike_client(self, client):
         with self.guarded("run broke off", client.own):
-            for kind, fault in self._schedule(client_faults.FAULTS, client.own, (0.5, 3.7), self._over):
+            for kind, fault in self._schedule(client_faults.FAULTS, client.own, (0.3, 3.3), self._over):
                 assert not has_ended(client.child.pid), f"it ended: {client.child.values('raised')}"
                 who, began = client.who, now()
                 if fault(client) is not False:
