@@ -207,7 +207,7 @@ def test_record_with_damaged_details_is_dead_and_stops_no_other(client, server, 
     assert queue.get("bad").state == "dead"
 
 
-def test_receive_gives_a_workers_lapsed_claim_its_grace(connect, client):
+def test_receive_gives_a_workers_lapsed_claim_its_reprieve(connect, client):
     worker, queue, go_on = connect(), client.queue("q"), threading.Event()
     worker.queue("q").handler(lease=0.2)(lambda message: go_on.wait(20))
     with worker.running():

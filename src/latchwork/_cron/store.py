@@ -49,7 +49,7 @@ class Step(msgspec.Struct):
     worker: str
     fleet: str
     lease: float
-    grace: float
+    reprieve: float
     is_stopping: bool
     ended: Ended
     reports: list[Report]

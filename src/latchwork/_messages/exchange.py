@@ -28,17 +28,17 @@ class Terms(msgspec.Struct, omit_defaults=True):
     crash_limit: int
     alone_from: int
     """From how many crashes on a message runs beside no other suspect."""
-    grace: float
+    reprieve: float
     """Seconds from when a claim is seen to have lapsed until it is taken back."""
     hears_notices: bool = False
     interval: float | None = None
     """Microseconds between starts, under a rate."""
     slack: float | None = None
     is_renewed: bool = False
-    """False for `receive`, whose claims need no grace."""
+    """False for `receive`, whose claims need no reprieve."""
 
     def for_the_sandbox(self) -> "Terms":
-        return msgspec.structs.replace(self, grace=0, hears_notices=False)
+        return msgspec.structs.replace(self, reprieve=0, hears_notices=False)
 
     def share_of(self, record: Record) -> int:
         """How much of its process's room for suspects a message takes."""

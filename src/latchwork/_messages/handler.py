@@ -51,8 +51,8 @@ class Handler:
         self.backoff = backoff
         self.timeout = None if options.timeout is None else seconds(options.timeout, "timeout", least=0.001)
         lease, limit = seconds(options.lease, "lease", least=0.05), crash_limit(self.retries)
-        grace = min(3, max(1, lease / 3))
-        self.terms = Terms(lease, limit, alone_from=limit - 1, grace=grace, hears_notices=True, is_renewed=True)
+        reprieve = min(3, max(1, lease / 3))
+        self.terms = Terms(lease, limit, alone_from=limit - 1, reprieve=reprieve, hears_notices=True, is_renewed=True)
         self.terms.interval, self.terms.slack = _spacing(options.rate, "rate")
         self.rules = _rules(options)
         self.source = None if options.source is None else key_bytes(options.source, "source")

@@ -29,7 +29,7 @@ def poll_interval(session: Session, queue: QueueCore) -> float:
 
 
 def _terms(lease: float) -> Terms:
-    return Terms(lease, crash_limit(10), alone_from=SUSPECT_AFTER, grace=3)
+    return Terms(lease, crash_limit(10), alone_from=SUSPECT_AFTER, reprieve=3)
 
 
 async def _exchange(

@@ -28,7 +28,7 @@ from latchwork._worker.service import Service, Start
 
 _POLL = 3
 _BATCH = 40
-_GRACE = 5
+_REPRIEVE = 5
 _GIVE_WAY = 1
 # In microseconds, as are all times of the server's.
 _UNSETTLED_LOOK = MICRO
@@ -167,13 +167,15 @@ class Scheduler(Service):
             self._enqueue(jobs)
             jobs.update(dict.fromkeys(itertools.islice(self._to_report, _BATCH - len(jobs))))
             reports = [self._describe(job, self.now()) for job in jobs]
-            step = store.Step(self._worker, self._fleet, self._claims.lease, _GRACE, self.is_stopping, ended, reports)
+            step = store.Step(
+                self._worker, self._fleet, self._claims.lease, _REPRIEVE, self.is_stopping, ended, reports
+            )
             self._ask(step, may_claim=not self.is_stopping)
         sent_at = clock()
         asked, reply, _ = await self._send(runtime, store.STEP, store.Stepped)
         self._set_clock(reply.now, sent_at)
         self._is_on_duty = reply.is_on_duty
-        if self._has_lapse:  # to learn when the grace ends
+        if self._has_lapse:  # to learn when the reprieve ends
             self._has_lapse, self._poll_at = False, 0
         for report, standing in zip(asked.reports, reply.standings, strict=False):
             del self._to_report[self._jobs[report.name]]

@@ -95,7 +95,7 @@ class Service(ABC):
 
     def watch(self) -> None:
         def hear(notice: bytes) -> None:
-            if notice == b"renew":  # see grace.lua
+            if notice == b"renew":  # see reprieve.lua
                 self._claims.renew_now()
             else:
                 self.hear(notice)

@@ -6,7 +6,7 @@
 --! import _messages/lua/lib/record
 --! import _messages/lua/lib/store
 --! import _messages/lua/lib/request
---! import _messages/lua/lib/grace
+--! import _messages/lua/lib/reprieve
 --! import _messages/lua/lib/claims
 --! import _messages/lua/lib/rewind
 --! import _cron/lua/lib/cursors
@@ -155,7 +155,7 @@ local reply, is_repeat = request.once(function()
   outcome.is_on_duty = fleets.is_on_duty(asked.fleet, me)
   outcome.settled, outcome.late = claims.settle(asked.ended, policy)
   outcome.rewound_by = rewind.repair()
-  outcome.taken_back = claims.take_back(grace.lapsed_by(asked.grace, fleets.channel), policy)
+  outcome.taken_back = claims.take_back(reprieve.lapsed_by(asked.reprieve, fleets.channel), policy)
   for i, report in ipairs(asked.reports) do
     if queue.budget <= 0 then
       break

@@ -38,7 +38,7 @@ end
 --! import _messages/lua/lib/store
 --! import _messages/lua/lib/runs
 --! import _messages/lua/lib/outcomes
---! import _messages/lua/lib/grace
+--! import _messages/lua/lib/reprieve
 --! import _messages/lua/lib/claims
 --! import _schedules/lua/lib/agenda
 local policy = {
@@ -148,9 +148,9 @@ local function tidy(outcome)
     outcome.rewound_by = rewind.repair()
   end
   if asked.limit > 0 then
-    -- Nobody renews the claims of `receive`, so it need not give them a grace.
+    -- Nobody renews the claims of `receive`, so it need not give them a reprieve.
     local pulled = not terms.is_renewed and claims.take_back(now, policy, true)
-    outcome.taken_back = claims.take_back(grace.lapsed_by(terms.grace, queue.meta), policy) or pulled or nil
+    outcome.taken_back = claims.take_back(reprieve.lapsed_by(terms.reprieve, queue.meta), policy) or pulled or nil
   end
   if queue.rules.since or queue.stored.format == queue.LATEST_FORMAT then
     --! import _messages/lua/lib/chores

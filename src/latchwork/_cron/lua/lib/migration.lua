@@ -9,7 +9,7 @@
 --! import _cron/lua/lib/jobs
 --! import _cron/lua/lib/ticks
 --! import _cron/lua/lib/timetables
-local NEVER, GRACE = 7258118400000000, 5000000
+local NEVER, REPRIEVE = 7258118400000000, 5000000
 local now = queue.now
 
 local migration = {}
@@ -56,7 +56,7 @@ function migration.adopt_runs(name, job)
   local kept = {}
   for _, run in ipairs(job.runs) do
     run.doubted = run.owner and not fleets.worker(run.owner).is_alive and (run.doubted or now) or nil
-    if run.owner and not (run.doubted and now >= run.doubted + GRACE) then
+    if run.owner and not (run.doubted and now >= run.doubted + REPRIEVE) then
       kept[#kept + 1] = run
     else
       local tried = { attempts = run.attempt - 1, crashes = run.crashes }

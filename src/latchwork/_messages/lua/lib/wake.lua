@@ -8,7 +8,7 @@
 --! import _messages/lua/lib/states
 --! import _messages/lua/lib/index
 --! import _messages/lua/lib/request
---! import _messages/lua/lib/grace
+--! import _messages/lua/lib/reprieve
 --! import _schedules/lua/lib/agenda
 local FEW, SAMPLE, SECOND = 4, 32, 1000000
 
@@ -45,7 +45,7 @@ function wake.next_work(not_before)
   if not queue.stored.paused then
     ready, suspect = index.next_start(), index.next_start(true)
   end
-  local look = queue.stored.rewound and 0 or math.min(grace.next_look(), next_chore(), agenda.next_look())
+  local look = queue.stored.rewound and 0 or math.min(reprieve.next_look(), next_chore(), agenda.next_look())
   return math.min(math.max(ready, not_before), look), math.max(suspect, not_before)
 end
 

@@ -1,15 +1,15 @@
--- After an outage every claim looks lapsed. So a claim is taken back only a grace after it was first seen to be, in
--- which a live worker renews it. The meta field 'grace' says when lapsed claims were seen, and when their grace ends.
+-- After an outage every claim looks lapsed. So a claim is taken back only after a reprieve, in which a live worker
+-- renews it. The meta field 'grace' says when lapsed claims were first seen, and when their reprieve ends.
 --! import _messages/lua/lib/queue
 --! import _messages/lua/lib/index
-local GRACE, LONGEST = '>I8I8', 10000000
+local REPRIEVE, LONGEST = '>I8I8', 10000000
 
-local grace = {}
+local reprieve = {}
 
--- Returns when the claim with this deadline was seen to have lapsed, and the microseconds that its grace has left.
+-- Returns when the claim with this deadline was seen to have lapsed, and the microseconds that its reprieve has left.
 local function covering(deadline)
   if queue.stored.grace then
-    local seen_at, ends = struct.unpack(GRACE, queue.stored.grace)
+    local seen_at, ends = struct.unpack(REPRIEVE, queue.stored.grace)
     if deadline <= seen_at and ends - queue.clock <= LONGEST then -- longer only if the clock has been put back
       return seen_at, math.max(0, ends - queue.clock)
     end
@@ -17,15 +17,15 @@ local function covering(deadline)
 end
 
 -- When a claim next needs a look, or infinity.
-function grace.next_look()
+function reprieve.next_look()
   local deadline = index.first_time(index.EXPIRY)
   local _, left = covering(deadline)
   return deadline <= queue.now and left and queue.now + left or deadline
 end
 
--- The time up to which lapsed claims may be taken back now, if any may. Starts a grace of `length` seconds for others,
--- and asks the workers on `channel` to renew: after a jump of the clock they do not know that they are late.
-function grace.lapsed_by(length, channel)
+-- The time up to which lapsed claims may be taken back now, if any may. Starts a reprieve of `length` seconds for
+-- others, and asks the workers on `channel` to renew: after a jump of the clock they do not know that they are late.
+function reprieve.lapsed_by(length, channel)
   local deadline = index.first_time(index.EXPIRY)
   local seen_at, left = covering(deadline)
   if deadline > queue.now then
@@ -35,7 +35,7 @@ function grace.lapsed_by(length, channel)
   elseif length == 0 then
     return queue.now
   elseif not seen_at then
-    queue.stored.grace = struct.pack(GRACE, queue.now, queue.clock + math.floor(length * 1000000))
+    queue.stored.grace = struct.pack(REPRIEVE, queue.now, queue.clock + math.floor(length * 1000000))
     redis.call('HSET', queue.meta, 'grace', queue.stored.grace)
     redis.pcall('SPUBLISH', channel, 'renew') -- pcall: an ACL user may have no channels
   elseif left == 0 then
@@ -43,4 +43,4 @@ function grace.lapsed_by(length, channel)
   end
 end
 
-return grace
+return reprieve
