@@ -1,59 +1,89 @@
-"""Writes a dump of the current format: `python -m tests.storage.dump`. A released dump is never written again."""
+"""Reads, takes and restores dumps of the stored data. `writer.py` makes the data."""
 
 import base64
 import json
-import socket
+import re
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from unittest import mock
-
-import latchwork
-from tests.support.servers import Server
-from tests.support.waiting import eventually
 
 FOR_GOOD = timedelta(days=36_000)
 LATER = datetime(2200, 1, 1, tzinfo=UTC)
+
+# One script, so that all of the keys are of one instant.
+_READ_ALL = """
+local found, commands = {}, { hash = { 'HGETALL' }, zset = { 'ZRANGE', 0, -1 }, string = { 'GET' } }
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  local kind = redis.call('TYPE', key).ok
+  local command = commands[kind] or { 'LRANGE', 0, -1 }
+  found[#found + 1] = { key, kind, redis.call('PTTL', key), redis.call(command[1], key, unpack(command, 2)) }
+end
+return found
+"""
+_COMMON_FIELDS = {"format", "stamp", "sweep", "pause"}
 
 
 def path(version):
     return Path(__file__).with_name(f"format-{version}.json")
 
 
+def load(version):
+    return json.loads(path(version).read_text("utf-8"))
+
+
+def take(redis):
+    """Every key. Each byte is one character, so the dump can be read, and does not depend on the server's version."""
+    keys = {}
+    for key, kind, ttl, content in sorted(redis.eval(_READ_ALL, 0)):
+        value = content.decode("latin-1") if kind == b"string" else [one.decode("latin-1") for one in content]
+        if kind == b"hash":
+            value = dict(sorted(zip(value[::2], value[1::2], strict=True)))
+        keys[key.decode()] = {kind.decode(): value} | ({"ttl_ms": ttl} if ttl > 0 else {})
+    return keys
+
+
 def restore(version, redis):
-    for key, payload in json.loads(path(version).read_text("utf-8")).items():
-        redis.restore(key, 0, base64.b64decode(payload))
+    if version == 1:
+        for key, payload in load(1).items():
+            redis.restore(key, 0, base64.b64decode(payload))
+        return
+    for key, stored in load(version)["keys"].items():
+        if "hash" in stored:
+            redis.hset(key, mapping={_bytes(field): _bytes(value) for field, value in stored["hash"].items()})
+        elif "zset" in stored:
+            redis.zadd(key, dict.fromkeys(map(_bytes, stored["zset"]), 0))
+        else:
+            redis.set(key, _bytes(stored["string"]), px=stored.get("ttl_ms"))
 
 
-def fill(lw):
-    lw.lock("order:42", ttl=FOR_GOOD).acquire()
-    lw.semaphore("exports", 2, ttl=FOR_GOOD).acquire()
-
-    orders = lw.queue("orders")
-    orders.send({"n": 1}, id="dead", tag="shop")
-    orders.receive()[0].reject("out of stock")
-    orders.send({"n": 2}, id="running", tag="shop")
-    orders.receive(lease=FOR_GOOD)
-    orders.send({"n": 3}, id="running", if_exists="replace", at=LATER)
-    orders.send({"n": 4}, id="retried")
-    orders.receive()[0].retry()
-    orders.send({"n": 5, "text": "中文"}, id="later", tag="shop", at=LATER + timedelta(days=1))
-    lw.queue("either", int | str).send("text", id="member")
-    lw.queue("either").pause()
-
-    lw.cron("0 0 9 ? * MON", name="report", tz="Asia/Shanghai")(lambda: None)
-    with lw.running():
-        lw.job("report").pause()
-        lw.job("report").trigger(datetime(2020, 1, 1, tzinfo=UTC))
-        eventually(lambda: lw.job("report").history)
+def _bytes(text):
+    return text.encode("latin-1")
 
 
-if __name__ == "__main__":
-    with (
-        mock.patch.object(socket, "gethostname", return_value="web-1"),
-        Server() as server,
-        latchwork.Client(server.url) as lw,
-    ):
-        fill(lw)
-        dump = {key.decode(): base64.b64encode(server.redis.dump(key)).decode() for key in sorted(server.redis.keys())}
-        with path(server.redis.hget("latchwork:{shared}:jobs", "format").decode()).open("x", encoding="utf-8") as file:
-            print(json.dumps(dump, indent=1), file=file)
+def take_database(file):
+    with closing(sqlite3.connect(file)) as database:
+        return list(database.iterdump())
+
+
+def restore_database(statements, file):
+    with closing(sqlite3.connect(file)) as database:
+        database.executescript("\n".join(statements))
+
+
+def kinds(keys):
+    """Pairs of a key, as docs/storage.md names it, and the name or first letter of a field or member in it."""
+    found = set()
+    for key, stored in keys.items():
+        if not key.startswith("latchwork:"):  # a plain lock's own
+            continue
+        name = key.replace("latchwork:", "NS:", 1).replace("{shared}:ticks", "{queue:NAME}")
+        name = re.sub(r"\{lock:\d+\}", "{lock:N}", re.sub(r"\{queue:[^}]+\}", "{queue:NAME}", name))
+        name = re.sub(r"\{[^}]*\}:(plain|finished):.*", r"{TAG}:\1:", name)
+        found.add((name, ""))
+        if name.endswith((":order", ":losses")):  # their entries start with a lock's name, or a server's
+            continue
+        for entry in stored.get("hash") or stored.get("zset") or ():
+            is_named = entry in _COMMON_FIELDS or (name == "NS:{queue:NAME}" and len(entry) <= 16)  # or a receipt
+            found.add((name, entry if is_named else entry[:1]))
+    return found
