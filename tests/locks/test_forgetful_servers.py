@@ -226,7 +226,7 @@ def test_release_is_not_undone_by_a_put_back_that_arrives_after_it(own_server, c
 
 @pytest.mark.parametrize("was_overtaken", [False, True])
 def test_block_that_ends_before_its_holder_has_looked_fails_only_if_it_was_overtaken(
-    own_server, connect_lw, connect, monkeypatch, caplog, was_overtaken
+    own_server, face, connect_lw, connect, monkeypatch, caplog, was_overtaken
 ):
     monkeypatch.setattr("latchwork._locks.recovery.Recovery.look", lambda self: None)
     server = own_server()
@@ -235,8 +235,9 @@ def test_block_that_ends_before_its_holder_has_looked_fails_only_if_it_was_overt
         server.restart()
         if was_overtaken:
             connect(server.url).lock("a").acquire().release()
-    # The release was repeated, so a later grant may as well have followed its first copy.
-    assert len(losses(caplog)) == (0 if was_overtaken else 1)
+    # An event loop has seen its connection close. A thread finds that out by sending, and must repeat the release,
+    # so for all it knows a later grant has followed the first copy.
+    assert len(losses(caplog)) == (0 if was_overtaken and face == "sync" else 1)
 
 
 @pytest.mark.parametrize("has_passed_on", [False, True])

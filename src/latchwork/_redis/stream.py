@@ -65,6 +65,9 @@ class Stream(asyncio.BufferedProtocol):
         except BaseException as error:
             self._interrupt(error)
 
+    def eof_received(self) -> None:
+        self.connection_lost(None)  # which the loop would call only at its next turn, after more may have been written
+
     def connection_lost(self, exc: Exception | None) -> None:
         if not self._is_closed:
             self._on_lost(exc or redis.ConnectionError("Connection closed by server"))
