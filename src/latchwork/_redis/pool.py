@@ -6,7 +6,6 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import redis
@@ -18,6 +17,9 @@ from latchwork._redis.faults import REDIS_ERRORS, Replaced, TimedOut, Transient,
 from latchwork._redis.private import socket_of
 from latchwork._redis.replies import CHUNK, INCOMPLETE, reply_reader
 from latchwork._redis.target import Address
+
+_QUICK_REPLY = 0.00006  # seconds
+_MOST_SLEEPS = 1000
 
 
 class _Connection:
@@ -32,28 +34,30 @@ class _Connection:
         self._connection = dialer.blocking(address)
         self._buffer = bytearray(CHUNK)
         self._reader = reply_reader()
+        self._sleeps = self._sleeps_left = 0
 
     def open(self, timeout: float) -> None:
         self._connection.socket_timeout = timeout
         self._connection.connect()  # type: ignore[no-untyped-call]
         self._socket = socket_of(self._connection)
         self._socket.settimeout(self._timeout)
-        # `send` first asks the kernel whether there is room, and between requests there always is.
-        is_tls = isinstance(self._connection, redis.SSLConnection)
-        self._write = self._socket.send if is_tls else partial(os.write, self._socket.fileno())
+        # The socket's own methods ask the kernel before each read and write. Without TLS we can do without them.
+        self._fd = None if isinstance(self._connection, redis.SSLConnection) else self._socket.fileno()
         self.is_open = True
 
     def exchange(self, commands: bytes, count: int, within: float | None) -> list[Any]:
         """`within` is a shorter limit for the first reply."""
-        sock, reader = self._socket, self._reader
-        if (sent := self._write(commands)) < len(commands):
+        sock, reader, fd = self._socket, self._reader, self._fd
+        sent = 0 if fd is None else os.write(fd, commands)  # between requests there is always some room
+        if sent < len(commands):
             sock.sendall(memoryview(commands)[sent:])
         if within is not None:
             sock.settimeout(within)
+        size = (fd is not None and self._read_quick_reply(fd)) or sock.recv_into(self._buffer)
+        if within is not None:
+            sock.settimeout(self._timeout)
         replies: list[Any] = []
-        while size := sock.recv_into(self._buffer):
-            if within is not None:
-                sock.settimeout(self._timeout)
+        while size:
             reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
             while (reply := reader.gets()) is not INCOMPLETE:
                 if isinstance(reply, redis.ConnectionError):  # such as LOADING, or a login that has expired
@@ -61,7 +65,28 @@ class _Connection:
                 replies.append(reply)
                 if len(replies) == count:
                     return replies
+            size = sock.recv_into(self._buffer)
         raise redis.ConnectionError("Connection closed by server")
+
+    def _read_quick_reply(self, fd: int) -> int:
+        """Wait a moment without sleeping, and return how many bytes have come.
+
+        With a server on the same host, waking up takes a sixth of a call. Where replies are slower, as over a network
+        or on a busy host, each miss doubles the number of calls that sleep at once.
+        """
+        if self._sleeps_left:
+            self._sleeps_left -= 1
+            return 0
+        give_up_at, buffers = clock() + _QUICK_REPLY, [self._buffer]
+        while clock() < give_up_at:
+            try:
+                size = os.readv(fd, buffers)
+            except BlockingIOError:
+                continue
+            self._sleeps = 0
+            return size
+        self._sleeps = self._sleeps_left = min(2 * self._sleeps + 1, _MOST_SLEEPS)
+        return 0
 
     def close(self) -> None:
         self._connection.disconnect()  # type: ignore[no-untyped-call]
@@ -123,7 +148,14 @@ class Pool:
         of its own and never queues for a connection.
         """
         server = self._servers.get(address) or self._servers.setdefault(address, _Connections())
-        connection = self._obtain(server, address, timeout is None)
+        try:
+            connection = server.idle.pop()
+        except IndexError:
+            connection = self._obtain(server, address, may_wait=timeout is None)
+        while (now := clock()) > connection.usable_until or now > connection.retires_at:
+            server.drop(connection)
+            connection = self._obtain(server, address, may_wait=timeout is None)
+        connection.usable_until = now + IDLE_LIMIT
         is_sent = False
         try:
             if not connection.is_open:
@@ -175,19 +207,11 @@ class Pool:
         for server in list(self._servers.values()):
             server.drop_idle()
 
-    def _obtain(self, server: _Connections, address: Address, may_wait: bool) -> _Connection:
+    def _obtain(self, server: _Connections, address: Address, *, may_wait: bool) -> _Connection:
         """An idle one, or one that has yet to be opened, or at the limit one that is given back."""
         while True:
-            try:
-                connection = server.idle.pop()
-            except IndexError:
-                pass
-            else:
-                if connection.usable_until > (now := clock()) and connection.retires_at > now:
-                    connection.usable_until = now + IDLE_LIMIT
-                    return connection
-                server.drop(connection)
-                continue
+            with suppress(IndexError):
+                return server.idle.pop()
             if not may_wait or len(server.open) < self.max_connections:
                 server.open.add(connection := _Connection(self._dialer, address))
                 return connection
