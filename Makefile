@@ -1,4 +1,4 @@
-# Every target does its own set-up. ARGS goes to pytest, the benchmarks or the chaos run.
+# Every target does its own set-up. ARGS goes to pytest, the benchmarks, the chaos run or the soak.
 
 BIN := .venv/bin
 PYTEST := -m pytest -n 4 $(ARGS) # tests mostly wait, so there are more workers than cores
@@ -10,7 +10,7 @@ PINS := pyproject.toml constraints.txt
 # Where scripts/get-redis puts a server if PATH has none.
 export PATH := $(PATH):$(CURDIR)/.cache/bin
 
-.PHONY: demo test lint test-all test-slow test-sentinel test-cluster test-oldest test-newest model bench chaos docs server
+.PHONY: demo test lint test-all test-slow test-sentinel test-cluster test-oldest test-newest model bench chaos soak docs server
 .NOTPARALLEL:
 
 demo: .venv/.installed server
@@ -55,6 +55,9 @@ bench: .venv-bench/.installed-bench server
 
 chaos: .venv/.installed-dev server
 	$(BIN)/python -m chaos $(ARGS)
+
+soak: .venv/.installed-dev server
+	$(BIN)/python -m chaos.soak $(ARGS)
 
 docs: .venv/.installed-release
 	$(BIN)/mkdocs build --strict
