@@ -227,16 +227,19 @@ def _messages(case):
 def _lost_message(case, losses, asked, sent):
     """Even where the loss is allowed, the sender can tell, and so must report a span that has this send in it."""
     evidence = f"{sent.subject}, sent to {asked.queue} from {asked.at:.4f} to {sent.at:.4f}"
-    loss = next((loss for loss in losses if loss.meets(asked.at, sent.at)), None)
-    yield _finding("lost message", loss), evidence
-    if loss:
-        death = case.death(sent.who)
-        # Until a replica follows the next primary, clients cannot know that it will not be replaced in turn.
-        known = next((at for at in case.whole_at if at >= loss.replaced), loss.replaced)
-        had_time = death - known - case.silenced(sent.who, known, death) > NOTICING
+    possible = [loss for loss in losses if loss.meets(asked.at, sent.at)]
+    yield _finding("lost message", possible), evidence
+    # Any of them may have taken it: a dead message can outlive one loss, and go with a later one that takes all.
+    if possible and all(_had_time_to_notice(case, sent.who, loss) for loss in possible):
         own = (report for report in case.reports if report.who == sent.who)
-        if had_time and not any(_overlap((one.since, one.until), (asked.at, sent.at)) for one in own):
+        if not any(_overlap((one.since, one.until), (asked.at, sent.at)) for one in own):
             yield "unreported loss", evidence
+
+
+def _had_time_to_notice(case, who, loss):
+    # Until a replica follows the next primary, clients cannot know that it will not be replaced in turn.
+    known, death = next((at for at in case.whole_at if at >= loss.replaced), loss.replaced), case.death(who)
+    return death - known - case.silenced(who, known, death) > NOTICING
 
 
 def _overlap(span, other):

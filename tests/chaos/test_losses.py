@@ -87,6 +87,13 @@ def test_allowed_loss_passes_only_if_it_is_reported(case):
     assert violations(SENT, *ALLOWED[case]) == {"unreported loss": 1}
 
 
+def test_sender_need_not_report_a_loss_that_may_have_come_after_its_death():
+    rejected, forgets_all = handled(20, done=False), restarted(kept=0, killed=50)
+    history = [SENT, FORGETS, rejected, forgets_all]
+    assert not violations(*history, fault("kill client", "a", 30, 31))
+    assert violations(*history, fault("kill client", "a", 90, 91)) == {"unreported loss": 1}
+
+
 @pytest.mark.parametrize("case", NOT_ALLOWED)
 def test_any_other_loss_fails_though_it_is_reported(case):
     assert violations(SENT, *NOT_ALLOWED[case], reported())["lost message"] == 1
