@@ -1,9 +1,10 @@
-"""A reply that is read long after the server gave it is no evidence against a later server."""
+"""A reply that is read late, or a clock that is set meanwhile, is no evidence against a later server."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import time_machine
 
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -32,6 +33,24 @@ def test_lost_change_whose_reply_came_after_the_report_is_not_reported_again(own
         server.restart(from_snapshot=True)
         assert late.stats().pending == 1
         assert len(losses(caplog)) == 1
+
+
+def test_own_clock_that_is_set_during_a_survey_does_not_move_the_loss(own_server, connect, caplog):
+    server = own_server()
+    with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
+        queue = connect(proxy.url).queue("q")
+        queue.send("kept")
+        server.snapshot()
+        queue.send("lost")
+        held = proxy.hold_requests(b"HMGET")  # which looks for the receipts, after INFO has told the time
+        server.restart(from_snapshot=True)
+        counting = thread.submit(queue.stats)
+        assert held.wait(20)
+        with time_machine.travel(time.time() + 86400):
+            proxy.release()
+            assert counting.result().pending == 1
+        (loss,) = losses(caplog)
+        assert loss.lost_until.timestamp() <= time.time()
 
 
 @pytest.mark.slow

@@ -120,7 +120,7 @@ class Losses:
             self._check_receipts(layout, moves)
         for server in layout.servers:
             if server.info:
-                self._clocks[server.address] = time.time() + server.clock_ahead - clock()
+                self._clocks[server.address] = server.time_offset
         self._layout, self._newest = layout, new_servers[-1] if new_servers else self._newest
         self._conclude(layout)
 
@@ -158,9 +158,9 @@ class Losses:
         self, server: Server, key: bytes, receipts: dict[bytes, _Acknowledged], reply: list[bytes | None]
     ) -> None:
         """Suspect a loss for each receipt that should be in the server's reply, and is not."""
-        now = time.time() + server.clock_ahead
+        now = clock() + server.time_offset
         earlier = self._layout and self._layout.owner_of(key)
-        offset = self._clocks.get((earlier or server).address, now - clock())
+        offset = self._clocks.get((earlier or server).address, server.time_offset)
         stored_format, sweep, *stored = reply
         # No receipt has been swept since then. The field holds when the next sweep is due, or 0 during a long one.
         swept_at = (int.from_bytes((sweep or b"")[:8]) / MICRO or now) if stored_format else -math.inf
@@ -175,12 +175,14 @@ class Losses:
                 if swept_at < made_at:  # it remembers that sweep
                     since = max(since, swept_at - _MARGIN)
             # A reply may be read only after its loss has been logged. The next server is not to blame for that.
-            if is_lost and not any(one.covers(key, sent_at, made_at) for one in self._logged.latest.copy()):
+            if is_lost and any(one.covers(key, sent_at, made_at) for one in self._logged.latest.copy()):
+                self._forget((key, caller), last)
+            elif is_lost:
                 self._suspect(server, _Loss(server.address, min(since, made_at), made_at, {(key, caller): last}))
 
     def _suspect(self, server: Server, loss: _Loss) -> None:
         # Others' changes were lost too, up to the restart, or at the latest until now.
-        now = time.time() + server.clock_ahead
+        now = clock() + server.time_offset
         started = int(server.info.get("server_time_usec", 0)) / MICRO - int(server.info.get("uptime_in_seconds", 0)) + 1
         loss.until = min(now, started) if started > loss.until else now
         with self._mutex:
@@ -211,8 +213,7 @@ class Losses:
 
     def _announce(self, layout: Layout, era: bytes, loss: _Loss) -> None:
         for name, receipt in loss.receipts.items():
-            if self._receipts.get(name) == receipt:  # or the next server would be blamed for it too
-                self._receipts.pop(name, None)
+            self._forget(name, receipt)
         span = int(loss.since * MICRO), int(loss.until * MICRO)
         if not any(continues(era, other) or continues(other, era) for other in self._logged.eras):
             self._logged.eras.append(era)
@@ -225,6 +226,11 @@ class Losses:
                 extra={"lost_since": since, "lost_until": until},
             )
         self._session.threads.submit(partial(self._store, loss.address, *span))
+
+    def _forget(self, name: tuple[bytes, bytes], receipt: _Acknowledged) -> None:
+        """Its loss has been logged. The next server would be blamed for it too."""
+        if self._receipts.get(name) == receipt:
+            self._receipts.pop(name, None)
 
     def _store(self, address: Address, since: int, until: int) -> None:
         args = str(address).encode(), b"%d" % since, b"%d" % until

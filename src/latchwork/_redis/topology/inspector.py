@@ -40,6 +40,7 @@ class Info(NamedTuple):
     era: bytes
     attached: Attached
     clock_ahead: float
+    time_offset: float
 
 
 class Inspector:
@@ -69,8 +70,9 @@ class Inspector:
             reply = b""
         found = dict(line.split(":", 1) for line in reply.decode(errors="replace").splitlines() if ":" in line)
         requirements.check(address, found)
-        ahead = int(found["server_time_usec"]) / MICRO - time.time() if "server_time_usec" in found else 0
-        return Info(found, read_era(reply), read_attached(reply), ahead)
+        own_time, now = time.time(), clock()
+        its_time = int(found["server_time_usec"]) / MICRO if "server_time_usec" in found else own_time
+        return Info(found, read_era(reply), read_attached(reply), its_time - own_time, its_time - now)
 
     def primary(self, address: Address, info: Info, standing: rule.Standing, watched: Sequence[Watched] = ()) -> Server:
         """Describe a primary, from its own INFO and from what its watchers say of it and of its replicas."""
@@ -97,6 +99,7 @@ class Inspector:
             info.fields,
             info.era,
             info.clock_ahead,
+            info.time_offset,
             confirmation,
             copies=1 + sum(replica.is_acknowledging for replica in replicas),
             excused=tuple(sorted(excused)),

@@ -22,6 +22,8 @@ class Server:
     """Names its life as a primary: a restart or a promotion begins another. Empty if its INFO does not tell."""
     clock_ahead: float = 0
     """Seconds by which its clock is ahead of this host's."""
+    time_offset: float = 0
+    """What to add to `clock()` to get its time. Unlike `clock_ahead`, it stays true when this host's clock is set."""
     confirmation: Confirmation | None = None
     """What must follow a change, unless it has no replicas."""
     copies: int = 1
