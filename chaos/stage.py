@@ -12,7 +12,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import redis
 
@@ -138,7 +138,14 @@ class Stage:
 
     def fail_over(self, primary):
         """A planned failover. Returns the new primary."""
-        return self._replaced(primary, self.servers.failover(*([] if self.sentinels else [primary])))
+        if not self.sentinels:
+            return self._replaced(primary, self.servers.failover(primary))
+        # Another fault may kill the Sentinel that has the order, or make it give up. An operator would give it again.
+        for _ in range(3):
+            with suppress(AssertionError):
+                if self.servers.primary() is primary:
+                    return self._replaced(primary, self.servers.failover(timeout=20))
+        return self.wait_replaced(primary)
 
     def wait_replaced(self, primary, asking=None):
         """Return the new primary. During a partition, ask the majority."""

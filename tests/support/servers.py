@@ -360,12 +360,12 @@ class SentinelGroup(_Deployment):
             )
             eventually(lambda one=sentinel: len(self._view(one, "SENTINELS")) == 2, ignoring=redis.RedisError)
 
-    def failover(self):
+    def failover(self, timeout=60):
         """Run SENTINEL FAILOVER and return the new primary. The old one takes writes for some 10 s more."""
         old = self.primary()
         command = ("SENTINEL", "FAILOVER", self.service)
         eventually(lambda: self._watching()[0].redis.execute_command(*command), 60, ignoring=redis.ResponseError)
-        return self.wait_replaced(old)
+        return self.wait_replaced(old, timeout)
 
     def wait_replaced(self, old, timeout=60, *, asking=None):
         """Wait until another node is the primary, and return it."""
