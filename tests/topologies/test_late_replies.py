@@ -35,6 +35,28 @@ def test_lost_change_whose_reply_came_after_the_report_is_not_reported_again(own
         assert len(losses(caplog)) == 1
 
 
+def test_span_of_a_loss_has_the_change_whose_reply_came_late(own_server, connect, caplog):
+    server = own_server()
+    with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
+        queue = connect(proxy.url, redis_options={"socket_timeout": 60}).queue("q")
+        other = connect(server.url).queue("q")
+        other.send("loads the script")
+        server.snapshot()
+        held = proxy.hold_replies(b"slow reply")
+        sending = thread.submit(queue.send, "slow reply", id="lost")
+        assert held.wait(20)
+        sent = eventually(lambda: other.get("lost")).sent
+        other = connect(server.url).queue("q")  # which has lost nothing
+        server.restart(from_snapshot=True)
+        eventually(lambda: (other.send("sweeps").due - sent).total_seconds() > 1.2, interval=0.1)
+        time.sleep(1.1)  # past the time of the next sweep, as the server has it
+        proxy.release()
+        sending.result()
+        assert queue.get("lost") is None
+        (loss,) = losses(caplog)
+        assert loss.lost_since <= sent <= loss.lost_until
+
+
 def test_own_clock_that_is_set_during_a_survey_does_not_move_the_loss(own_server, connect, caplog):
     server = own_server()
     with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:

@@ -172,13 +172,13 @@ class Losses:
                 is_lost, since = number < last.number, expires / MICRO - REPEAT_LIFE
             else:
                 is_lost = min(swept_at, now) < sent_at + REPEAT_LIFE - 2 * _MARGIN
-                if swept_at < made_at:  # it remembers that sweep
+                if swept_at < sent_at:  # it remembers that sweep
                     since = max(since, swept_at - _MARGIN)
             # A reply may be read only after its loss has been logged. The next server is not to blame for that.
             if is_lost and any(one.covers(key, sent_at, made_at) for one in self._logged.latest.copy()):
                 self._forget((key, caller), last)
             elif is_lost:
-                self._suspect(server, _Loss(server.address, min(since, made_at), made_at, {(key, caller): last}))
+                self._suspect(server, _Loss(server.address, min(since, sent_at), made_at, {(key, caller): last}))
 
     def _suspect(self, server: Server, loss: _Loss) -> None:
         # Others' changes were lost too, up to the restart, or at the latest until now.
