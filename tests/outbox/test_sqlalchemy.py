@@ -210,6 +210,20 @@ def test_the_sandbox_relays_from_inside_a_tests_transaction(app):
         assert (box.advance(), seen) == (1, [1, 2])
 
 
+@pytest.mark.parametrize(("if_exists", "runs", "set_aside"), [("error", 1, 1), ("keep", 1, 0), ("replace", 2, 0)])
+def test_the_sandbox_applies_a_handlers_rows_while_its_id_is_in_use(app, if_exists, runs, set_aside):
+    @app.queue.handler
+    def count_down(message):
+        if message.body:
+            with app.engine.begin() as connection:
+                app.outbox.send(connection, app.queue, message.body - 1, id=message.id, delay=60, if_exists=if_exists)
+
+    with sandbox(app.lw) as box:
+        app.queue.send(1, id="same")
+        assert box.advance(100) == runs
+    assert app.rows("set_aside") == [(True,)] * set_aside
+
+
 @pytest.fixture
 async def async_engine(database):
     engine = create_async_engine(database.replace("sqlite:", "sqlite+aiosqlite:"))

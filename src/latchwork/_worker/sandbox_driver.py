@@ -69,12 +69,15 @@ class SandboxDriver:
                 await perform(run)
                 runs += 1
                 held_until.clear()  # the run may have resumed a queue
-                service.finish(run)
+                try:
+                    if run.error is None:  # a real relay can be quicker than the run's acknowledgement
+                        await self._catch_up(runtime)
+                finally:
+                    service.finish(run)
                 if run.error is not None and retry_or_reject_in(run.error) is None:
                     raise run.error
                 await service.settle(runtime)
-            for duty in self._declarations.extensions.duties:
-                await duty.catch_up(self._hub.session(), runtime)
+            await self._catch_up(runtime)
             await scheduler.poll(runtime)
             await scheduler.settle(runtime)
             if self._started:
@@ -100,6 +103,10 @@ class SandboxDriver:
             else:
                 self._move_to(last_skew)
                 return runs
+
+    async def _catch_up(self, runtime: Runtime) -> None:
+        for duty in self._declarations.extensions.duties:
+            await duty.catch_up(self._hub.session(), runtime)
 
     def _move_to(self, skew: int) -> None:
         self._hub.session().skew = b"%d" % max(self.skew, skew)
