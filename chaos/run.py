@@ -31,7 +31,7 @@ from chaos.workload import ACTIVITIES, NAMESPACE, SERVICES
 from tests.support.blocking import BackgroundLoop
 from tests.support.processes import has_ended
 from tests.support.servers import Cluster, SentinelGroup, Server
-from tests.support.waiting import eventually
+from tests.support.waiting import WaitedInVain, eventually
 
 _WATCHED = {"proxied": True, "failure_timeout": FAILURE_TIMEOUT}
 TOPOLOGIES = {
@@ -244,7 +244,7 @@ class Run:
     def _await_none(self, kind, find):
         try:
             eventually(lambda: not find(), _PATIENCE, interval=0.5, ignoring=latchwork.Unavailable)
-        except AssertionError:
+        except WaitedInVain:
             for subject, evidence in find().items():
                 self.record("wrong", kind, subject, evidence=str(evidence))
 

@@ -18,7 +18,7 @@ import redis
 
 from chaos.history import now
 from tests.support.servers import Cluster, SentinelGroup, Server
-from tests.support.waiting import eventually
+from tests.support.waiting import WaitedInVain, eventually
 
 _STEADY = 1
 
@@ -142,7 +142,7 @@ class Stage:
             return self._replaced(primary, self.servers.failover(primary))
         # Another fault may kill the Sentinel that has the order, or make it give up. An operator would give it again.
         for _ in range(3):
-            with suppress(AssertionError):
+            with suppress(WaitedInVain):
                 if self.servers.primary() is primary:
                     return self._replaced(primary, self.servers.failover(timeout=20))
         return self.wait_replaced(primary)

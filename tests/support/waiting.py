@@ -5,6 +5,10 @@ import inspect
 import time
 
 
+class WaitedInVain(AssertionError):
+    pass
+
+
 def eventually(condition, timeout=20, *, interval=0.01, ignoring=()):
     """Call `condition` until it returns something true, and return that. Errors in `ignoring` count as false."""
     __tracebackhide__ = True
@@ -34,4 +38,4 @@ async def eventually_async(condition, timeout=20, *, interval=0.01):
 def _check_deadline(deadline, timeout, condition, last):
     __tracebackhide__ = True
     if time.monotonic() > deadline:
-        raise AssertionError(f"{getattr(condition, '__qualname__', condition)} still gave {last!r} after {timeout} s")
+        raise WaitedInVain(f"{getattr(condition, '__qualname__', condition)} still gave {last!r} after {timeout} s")
