@@ -136,7 +136,7 @@ class BulkSend(Bulk):
 
 
 async def _store(queue: QueueCore, session: Session, runtime: Runtime, args: Sequence[bytes]) -> list[int]:
-    reply = await session.part(store.Callers).change(runtime, store.SEND, queue.keys, args)
+    reply = await queue.change(session, runtime, store.SEND, *args)
     if not reply.startswith(_LISTED):
         await enlist(queue, session, runtime)
     return _decode_dues(reply[1:])
