@@ -3,11 +3,11 @@
 import builtins
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any, Literal, Self, overload
 
 from latchwork._client.aio import AsyncClient
 from latchwork._client.base import BaseClient
+from latchwork._core.lazy import OnFirstUse
 from latchwork._core.runtime import drive
 from latchwork._core.times import Duration
 from latchwork._cron.jobs import Job
@@ -32,9 +32,13 @@ from latchwork._worker.options import WorkerOptions
 class Client(BaseClient):
     """Locks, delayed messages and cron on one Redis or Valkey. Safe to share between threads, and across `fork`."""
 
-    @cached_property
+    @property
     def aio(self) -> AsyncClient:
         """The same client, with its handlers and its server, for async code."""
+        return self._aio
+
+    @OnFirstUse
+    def _aio(self) -> AsyncClient:
         return AsyncClient._face_of(self)
 
     def lock(

@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
-_T = TypeVar("_T")
+from latchwork._core.lazy import OnFirstUse
 
 Keys: TypeAlias = tuple[bytes, ...]
 
@@ -20,17 +20,6 @@ _INCLUDE = re.compile(rb"^ *--! include ([\w/]+)$", re.MULTILINE)
 _IMPORT = re.compile(rb"^ *--! import ([\w/]+)\n", re.MULTILINE)
 _EXPORT = re.compile(rb"^function ((\w+)\.\w+)\(.*?^end\n", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(rb"^[ ]*--.*$", re.MULTILINE)
-
-
-class _OnFirstUse(Generic[_T]):
-    """`cached_property` without its lock of Python 3.11, which a fork can leave held for good."""
-
-    def __init__(self, make: Callable[["Script"], _T]) -> None:
-        self._make = make
-
-    def __get__(self, script: "Script", owner: type) -> _T:
-        value = vars(script)[self._make.__name__] = self._make(script)
-        return value
 
 
 @dataclass(eq=False)
@@ -56,19 +45,19 @@ class Script:
     """Its last key is a gate: a list on which a thread can wait for its turn. That is absent most of the time, which
     would stall the script through a slot's move, so on a Cluster it is left out."""
 
-    @_OnFirstUse
+    @OnFirstUse
     def source(self) -> bytes:
         modules: set[bytes] = set()
         text = _COMMENT.sub(b"", _link(_expand(Path(self.beside).with_name("lua"), self.name), modules))
         names = {module.rpartition(b"/")[2] for module in modules}
         return _streamline(text, {name for name in names if name.islower()})
 
-    @_OnFirstUse
+    @OnFirstUse
     def in_full(self) -> tuple[bytes, bytes]:
         """The start of a command that runs it on any server."""
         return b"EVAL", self.source
 
-    @_OnFirstUse
+    @OnFirstUse
     def by_sha(self) -> tuple[bytes, bytes]:
         """The same for a server that has run it before."""
         return b"EVALSHA", hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()

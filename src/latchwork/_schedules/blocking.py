@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
-from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from latchwork._core.checks import Id
+from latchwork._core.lazy import OnFirstUse
 from latchwork._core.runtime import drive
 from latchwork._core.times import Duration
 from latchwork._cron.types import Missed, Overlap
@@ -21,9 +21,13 @@ from latchwork._schedules.types import Recurring
 class Queue(IssuesTicks, messages.Queue[T]):
     """Delayed messages and schedules with bodies of one type, from `Client.queue`."""
 
-    @cached_property
+    @property
     def aio(self) -> AsyncQueue[T]:
         """The same queue, for async code."""
+        return self._aio
+
+    @OnFirstUse
+    def _aio(self) -> AsyncQueue[T]:
         return AsyncQueue(self._core, self._handlers)
 
     def schedule(

@@ -50,7 +50,6 @@ class Layout:
     """The server that has every key, unless this is a Cluster."""
 
     def __post_init__(self) -> None:
-        # Not a cached_property: on Python 3.11 that takes a lock, which a fork can leave held for ever.
         self.only = None if self.slots else self.servers[0]
 
     def owner_of(self, key: bytes) -> Server | None:

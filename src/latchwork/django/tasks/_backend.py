@@ -4,7 +4,7 @@ import inspect
 import json
 import time
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ from django.utils.crypto import get_random_string
 
 from latchwork import Client, Message, Queue
 from latchwork._core.checks import NAME_LIMIT, quoted
+from latchwork._core.lazy import OnFirstUse
 from latchwork._messages.record import decode_record
 from latchwork._outbox import changes, table
 from latchwork.django._client import client
@@ -107,7 +108,7 @@ class Backend(BaseTaskBackend):
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"TASKS[{self.alias!r}]['OPTIONS']: {error}") from None
 
-    @cached_property
+    @OnFirstUse
     def _queues(self) -> dict[str, Queue[Call]]:
         """With empty `QUEUES` any name is allowed. No worker could know them all, so they share one queue."""
         stem = "tasks" if self.alias == base.DEFAULT_TASK_BACKEND_ALIAS else f"tasks.{self.alias}"
