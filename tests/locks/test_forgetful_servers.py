@@ -6,6 +6,7 @@ import time
 import zlib
 from contextlib import nullcontext
 from datetime import UTC, datetime
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -185,6 +186,51 @@ def test_holder_that_comes_too_late_is_told(own_server, connect, spawn, namespac
     child.tell(8)
     child.thaw()
     assert child.result()
+    lease.release()
+
+
+def hold_and_count_losses(url, namespace, kind):
+    logging.getLogger("latchwork").addHandler(log := BufferingHandler(1000))
+    with latchwork.Client(url, namespace=namespace) as lw:
+        lease = getattr(lw, kind)("a", ttl=4).acquire()
+        report("held")
+        assert lease.wait_lost(30)
+        listen()
+    return sum(hasattr(record, "lost_since") for record in log.buffer)
+
+
+@pytest.mark.parametrize("kind", ["lock", "plain_lock"])
+def test_lease_that_ran_out_while_it_was_being_put_back_is_no_loss(
+    own_server, connect, cleanup, spawn, namespace, kind
+):
+    server = own_server(persistent=True)
+    proxy = cleanup.enter_context(Proxy(server))
+    child = spawn(hold_and_count_losses, proxy.url, namespace, kind)
+    child.expect("held")
+    put_back = proxy.hold_requests(b"OVERTAKEN")  # a word of those scripts alone
+    server.restart()
+    assert put_back.wait(20)
+    child.freeze()
+    with getattr(connect(server.url), kind)("a"):
+        scripts = server.redis.info("memory")["number_of_cached_scripts"]
+        proxy.release()
+        eventually(lambda: server.redis.info("memory")["number_of_cached_scripts"] > scripts)
+    child.thaw()
+    child.tell()
+    assert child.result() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a", "b", "d"])  # on one shard each
+def test_loss_of_a_lease_is_blamed_on_its_own_server_when_all_have_restarted(own_server, connect, caplog, name):
+    cluster = own_server(kind=Cluster, replicas=0)
+    lease = connect(cluster.url).lock(name).acquire()
+    for node in cluster.nodes:
+        node.kill()
+    for node in cluster.nodes:
+        node.start()
+    (record,) = eventually(lambda: losses(caplog))
+    assert cluster.primary_of(f"lock:{bucket_of(name)}").address in record.getMessage()
     lease.release()
 
 

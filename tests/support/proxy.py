@@ -28,7 +28,7 @@ class _Trap(threading.Event):
         self.matching = matching
 
     def catches(self, requests):
-        return any(self.matching in request for request in requests)
+        return any(self.matching in b" " + request for request in requests)
 
 
 @dataclass(eq=False)
@@ -49,8 +49,9 @@ class Proxy:
     """Stands before a `Server` that has no TLS, until its `with` block ends. Clients connect to `url`.
 
     `requests` lists every command that clients sent, as its words joined by spaces, and `matching` is bytes to look
-    for in that: a lock's name, say, or b"EVALSHA". A fault that waits for a request returns a `threading.Event`, set
-    once it has struck: assert on that, or the test may prove nothing. `restore()` ends every fault.
+    for in that: a lock's name, say, or b"EVALSHA". A leading space marks the start of a word. A fault that waits for a
+    request returns a `threading.Event`, set once it has struck: assert on that, or the test may prove nothing.
+    `restore()` ends every fault.
     Many proxies cost less if they share one `BackgroundLoop`.
     """
 

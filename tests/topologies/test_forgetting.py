@@ -102,6 +102,23 @@ def test_promotion_of_an_excused_replica_is_reported(own_server, connect, caplog
     eventually(lambda: [one.address for one in client.servers() if one.forgot] == [replica.address])
 
 
+@pytest.mark.slow
+def test_loss_is_not_blamed_on_the_server_to_which_its_slot_has_since_moved(own_server, connect, caplog):
+    cluster = own_server(kind=Cluster, replicas=0)
+    client, forgetful = connect(cluster.url), cluster.primary_of("{queue:q}")
+    neighbour = next(name for name in map(str, range(100)) if cluster.primary_of(f"{{queue:{name}}}") is forgetful)
+    client.queue("q").send("lost")
+    client.queue(neighbour).send("lost")
+    forgetful.restart()
+    cluster.wait_healthy()
+    cluster.move_slot("{queue:q}")
+
+    assert client.queue(neighbour).stats().pending == client.queue("q").stats().pending == 0
+    eventually(lambda: any(one.forgot for one in client.servers()))
+    (record,) = losses(caplog)
+    assert forgetful.address in record.getMessage()
+
+
 def test_client_with_a_worker_logs_a_loss_once(own_server, connect, caplog):
     server = own_server()
     client, handled = connect(server.url), []

@@ -76,26 +76,38 @@ def test_own_clock_that_is_set_during_a_survey_does_not_move_the_loss(own_server
 
 
 @pytest.mark.slow
-def test_swept_receipt_of_a_reply_that_came_late_is_no_loss(own_server, connect, caplog):
+@pytest.mark.parametrize("late_reply", ["of the change", "of the survey"])
+def test_receipt_that_has_been_swept_is_no_loss(own_server, connect, caplog, late_reply):
     server = own_server(persistent=True)
     with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
-        queue, other = connect(proxy.url).queue("q"), connect(server.url).queue("q")
+        client = connect(proxy.url, redis_options={"socket_timeout": 60})
+        queue = client.queue("q")
         queue.send("first")
         (key,) = server.redis.keys("*{queue:q}")
-        receipts = {field for field in server.redis.hkeys(key) if len(field) > 16}
-        held = proxy.hold_replies(b"slow reply")
-        sending = thread.submit(queue.send, "slow reply")
-        assert held.wait(20)
-        time.sleep(4.5)
-        proxy.release()
-        sending.result()
+        receipts, other = {field for field in server.redis.hkeys(key) if len(field) > 16}, connect(server.url)
 
         def is_swept():
-            other.cancel("no such message")
+            other.queue("q").cancel("no such message")
             return receipts.isdisjoint(server.redis.hkeys(key))
 
         assert receipts
-        eventually(is_swept, 60, interval=0.1)
-        server.restart()
+        if late_reply == "of the change":
+            held = proxy.hold_replies(b"second")
+            sending = thread.submit(queue.send, "second")
+            assert held.wait(20)
+            time.sleep(4.5)
+            proxy.release()
+            sending.result()
+            eventually(is_swept, 60, interval=0.1)
+            server.restart()
+        else:
+            server.restart()
+            held = proxy.hold_replies(b" INFO")  # and not CLIENT SETINFO
+            surveying = thread.submit(client.servers)
+            assert held.wait(20)
+            eventually(is_swept, 60, interval=0.1)
+            proxy.release()
+            surveying.result()
+            queue.send("second")
         assert queue.stats().pending == 2
         assert losses(caplog) == []

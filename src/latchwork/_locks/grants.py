@@ -17,6 +17,7 @@ from latchwork._locks import store
 from latchwork._locks.options import Options
 from latchwork._locks.recovery import Recovery
 from latchwork._locks.releasing import PendingRelease
+from latchwork._redis.losses import ForgottenLease
 from latchwork._redis.session import Session
 from latchwork._redis.topology.replacements import Replacement
 from latchwork.errors import LatchworkError, Unavailable
@@ -32,7 +33,6 @@ _BEAT = 0.2
 _NO_HURRY = 1
 _MOST_LATE_GRANTS = 8
 
-_FORGOTTEN = store.RESTORED, store.OVERTAKEN
 _LOSSES = {
     store.GONE: "the server no longer has it",
     store.REVOKED: "it was revoked",
@@ -174,11 +174,18 @@ class Grant(Renewable):
             # The release has left a mark, so this puts nothing back. It only asks who else has had the lock.
             with suppress(LatchworkError):
                 verdict = await runtime.call(*self.lock.put_back(self, 0, replacement), 0)
-        # A repeat finds nothing if its first copy has arrived, and later grants are then in order. It shows that the
-        # server forgot only if that knows of no token as late as ours.
-        if verdict in _FORGOTTEN and (not is_repeat or (self.token and verdict == store.RESTORED)):
-            self.session.losses.report(self.since, self.since)
+        if forgotten := self.as_forgotten(verdict, may_be_released=is_repeat):
+            self.session.losses.report([forgotten])
         self.loss = "" if is_repeat and verdict == store.GONE else _LOSSES.get(verdict, "")
+
+    def as_forgotten(self, verdict: bytes, *, may_be_released: bool) -> ForgottenLease | None:
+        """The evidence, if the answer to a put-back shows that the server has forgotten this grant."""
+        if not may_be_released and clock() < self.deadline:
+            is_forgotten = verdict in (store.RESTORED, store.OVERTAKEN)
+            return ForgottenLease(self.key, self.since, self.confirmed_at) if is_forgotten else None
+        # Once it has been released or has run out, later grants are in order. Then only the grant itself can be seen to
+        # be missing: the server knows of no token as late as ours.
+        return ForgottenLease(self.key, self.since, self.since) if self.token and verdict == store.RESTORED else None
 
     def _log_loss(self) -> None:
         name = self.lock.name
@@ -260,12 +267,12 @@ class Grants:
 
         forgotten = []
         for (grant, _, ttl, is_put_back), verdict in zip(requests, verdicts, strict=True):
-            if verdict in _FORGOTTEN and not grant.is_returned:
-                forgotten.append(grant.since)
             if verdict:
+                if evidence := grant.as_forgotten(verdict, may_be_released=grant.is_over):
+                    forgotten.append(evidence)
                 self._heed(grant, verdict, sent_at, ttl, is_put_back)
         if forgotten:
-            self.session.losses.report(min(forgotten), max(forgotten))
+            self.session.losses.report(forgotten)
 
     def start_beating(self) -> None:
         self.recovery.note_running(was_idle=True)

@@ -110,7 +110,7 @@ class Caller:
         self, runtime: Runtime, script: Script, keys: Keys, args: Sequence[bytes], patience: float | None = None
     ) -> Any:
         reply = await runtime.call(script, keys, self.numbered(args), patience)
-        self._session.losses.note(keys[0], self.name, self._number, self._began_at)
+        self._session.losses.receipts.note(keys[0], self.name, self._number, self._began_at)
         return reply
 
 

@@ -1,5 +1,6 @@
 """What a survey finds."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -54,6 +55,14 @@ class Layout:
 
     def owner_of(self, key: bytes) -> Server | None:
         return self.only or self.slots[key_slot(key)]
+
+    def successors(self, earlier: "Layout") -> dict[Address, Server]:
+        """For each primary of an earlier layout of a Cluster, the one that now has most of its slots."""
+        owners = zip(earlier.slots, self.slots, strict=False)
+        counts = Counter((then.address, now.address) for then, now in owners if then and now)
+        servers = {server.address: server for server in self.servers}
+        # The commonest pair comes last, and so stands.
+        return {then: servers[now] for then, now in sorted(counts, key=counts.__getitem__) if now in servers}
 
     def server_for(self, key: bytes) -> Server:
         server = self.owner_of(key)
