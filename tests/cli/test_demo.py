@@ -1,9 +1,11 @@
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from latchwork._cli.demo import director
+from latchwork._cli.demo.cast import Cast, Stalled
 from tests.support.reaper import scratch_folder
 from tests.support.waiting import eventually
 
@@ -43,3 +45,14 @@ def test_interrupted_demo_leaves_nothing(start, number):
 def test_wrong_observation_fails_the_demo(cli, monkeypatch):
     monkeypatch.setattr(director, "_SCENES", {"A scene": lambda lw, cast: iter([(False, "it was amiss")])})
     assert "WRONG  it was amiss" in cli("demo", status=1).stdout
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_failure_of_a_process_is_shown_unless_the_demo_is_interrupted(server, capfd, is_interrupted):
+    with suppress(KeyboardInterrupt), Cast(server.url) as cast:
+        cast.start("counter", "a file that is gone")
+        with pytest.raises(Stalled, match="a process failed"):
+            cast.expect("ready to count")
+        if is_interrupted:
+            raise KeyboardInterrupt
+    assert ("FileNotFoundError" in capfd.readouterr().err) != is_interrupted

@@ -4,6 +4,7 @@ import json
 import queue
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ class Cast:
         self._url = url
         self._processes: dict[int, subprocess.Popen[str]] = {}
         self._cleanup = ExitStack()
+        self._complaints = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._events: list[dict[str, Any]] = []
 
@@ -30,6 +32,7 @@ class Cast:
             [sys.executable, "-P", "-m", "latchwork._cli.demo.actors", role, self._url, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=self._complaints,
             text=True,
             start_new_session=True,  # Ctrl-C is for the director alone
         )
@@ -79,5 +82,10 @@ class Cast:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._complaints:
+            self._cleanup.close()
+            # An interrupt takes their files away, perhaps while they are still starting. That is not their failure.
+            if kind is None or issubclass(kind, Exception):
+                self._complaints.seek(0)
+                sys.stderr.write(self._complaints.read())
