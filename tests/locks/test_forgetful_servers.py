@@ -60,6 +60,13 @@ def paused_buckets(server, namespace):
     return sum(server.redis.hexists(f"{namespace}:{{lock:{n}}}", "pause") for n in range(128))
 
 
+def let_put_back_arrive(proxy, server):
+    """Its script is new to the server, which shows when it has run."""
+    scripts = server.redis.info("memory")["number_of_cached_scripts"]
+    proxy.release()
+    eventually(lambda: server.redis.info("memory")["number_of_cached_scripts"] > scripts)
+
+
 def test_every_kind_of_lease_survives_a_restart(own_server, connect_lw, connect, caplog):
     server = own_server()
     rival, began = acquainted(connect(server.url)), datetime.now(UTC)
@@ -212,9 +219,7 @@ def test_lease_that_ran_out_while_it_was_being_put_back_is_no_loss(
     assert put_back.wait(20)
     child.freeze()
     with getattr(connect(server.url), kind)("a"):
-        scripts = server.redis.info("memory")["number_of_cached_scripts"]
-        proxy.release()
-        eventually(lambda: server.redis.info("memory")["number_of_cached_scripts"] > scripts)
+        let_put_back_arrive(proxy, server)
     child.thaw()
     child.tell()
     assert child.result() == 0
@@ -264,9 +269,7 @@ def test_release_is_not_undone_by_a_put_back_that_arrives_after_it(own_server, c
     assert put_back.wait(20)
     proxy.hold_requests(b"nothing more")
     lease.release()
-    scripts = server.redis.info("memory")["number_of_cached_scripts"]
-    proxy.release()
-    eventually(lambda: server.redis.info("memory")["number_of_cached_scripts"] > scripts)
+    let_put_back_arrive(proxy, server)
     assert KINDS[kind](connect(server.url)).try_acquire()
 
 

@@ -75,39 +75,54 @@ def test_own_clock_that_is_set_during_a_survey_does_not_move_the_loss(own_server
         assert loss.lost_until.timestamp() <= time.time()
 
 
+def receipts_of_q(server):
+    (key,) = server.redis.keys("*{queue:q}")
+    return {field for field in server.redis.hkeys(key) if len(field) > 16}
+
+
+def sweep_away(receipts, server, client):
+    def is_swept():
+        client.queue("q").cancel("no such message")
+        return receipts.isdisjoint(receipts_of_q(server))
+
+    assert receipts
+    eventually(is_swept, 60, interval=0.1)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("late_reply", ["of the change", "of the survey"])
-def test_receipt_that_has_been_swept_is_no_loss(own_server, connect, caplog, late_reply):
+def test_swept_receipt_of_a_reply_that_came_late_is_no_loss(own_server, connect, caplog):
+    server = own_server(persistent=True)
+    with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
+        queue = connect(proxy.url, redis_options={"socket_timeout": 60}).queue("q")
+        queue.send("first")
+        receipts = receipts_of_q(server)
+        held = proxy.hold_replies(b"second")
+        sending = thread.submit(queue.send, "second")
+        assert held.wait(20)
+        time.sleep(4.5)
+        proxy.release()
+        sending.result()
+        sweep_away(receipts, server, connect(server.url))
+        server.restart()
+        assert queue.stats().pending == 2
+        assert losses(caplog) == []
+
+
+@pytest.mark.slow
+def test_receipt_that_is_swept_while_a_surveys_reply_is_late_is_no_loss(own_server, connect, caplog):
     server = own_server(persistent=True)
     with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
         client = connect(proxy.url, redis_options={"socket_timeout": 60})
         queue = client.queue("q")
         queue.send("first")
-        (key,) = server.redis.keys("*{queue:q}")
-        receipts, other = {field for field in server.redis.hkeys(key) if len(field) > 16}, connect(server.url)
-
-        def is_swept():
-            other.queue("q").cancel("no such message")
-            return receipts.isdisjoint(server.redis.hkeys(key))
-
-        assert receipts
-        if late_reply == "of the change":
-            held = proxy.hold_replies(b"second")
-            sending = thread.submit(queue.send, "second")
-            assert held.wait(20)
-            time.sleep(4.5)
-            proxy.release()
-            sending.result()
-            eventually(is_swept, 60, interval=0.1)
-            server.restart()
-        else:
-            server.restart()
-            held = proxy.hold_replies(b" INFO")  # and not CLIENT SETINFO
-            surveying = thread.submit(client.servers)
-            assert held.wait(20)
-            eventually(is_swept, 60, interval=0.1)
-            proxy.release()
-            surveying.result()
-            queue.send("second")
+        receipts = receipts_of_q(server)
+        server.restart()
+        held = proxy.hold_replies(b" INFO")  # and not CLIENT SETINFO
+        surveying = thread.submit(client.servers)
+        assert held.wait(20)
+        sweep_away(receipts, server, connect(server.url))
+        proxy.release()
+        surveying.result()
+        queue.send("second")
         assert queue.stats().pending == 2
         assert losses(caplog) == []
