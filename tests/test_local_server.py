@@ -1,6 +1,5 @@
 """The `local` server's life: who starts it, who shares it, and when it ends."""
 
-import fcntl
 import os
 import shutil
 import signal
@@ -14,7 +13,6 @@ import psutil
 import pytest
 import redis
 
-from latchwork._redis import supervisor
 from latchwork._redis.local import LocalServer
 from latchwork.errors import ConfigError
 from tests.support.processes import has_ended
@@ -39,8 +37,8 @@ def pid_of(address):
 
 
 def is_being_stopped(directory):
-    with next(directory.rglob(supervisor.USERS)).open() as users:
-        return not supervisor.try_lock(users.fileno(), fcntl.LOCK_SH)
+    # The users' lock does not tell: the supervisor also takes it for a moment at every poll.
+    return "stopping the server" in next(directory.rglob("server.log")).read_text()
 
 
 @pytest.fixture

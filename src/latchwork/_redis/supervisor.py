@@ -75,6 +75,7 @@ def _wait_until_unused(server: subprocess.Popen[bytes], users: int) -> None:
         if not try_lock(users, fcntl.LOCK_EX):
             last_used = time.monotonic()
         elif time.monotonic() - last_used > _LINGER:
+            print(f"latchwork: unused for {_LINGER:g} s; stopping the server", flush=True)  # into the server's log
             return
         else:
             fcntl.flock(users, fcntl.LOCK_UN)
