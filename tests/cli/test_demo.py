@@ -1,5 +1,4 @@
 import signal
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -47,12 +46,9 @@ def test_wrong_observation_fails_the_demo(cli, monkeypatch):
     assert "WRONG  it was amiss" in cli("demo", status=1).stdout
 
 
-@pytest.mark.parametrize("is_interrupted", [False, True])
-def test_failure_of_a_process_is_shown_unless_the_demo_is_interrupted(server, capfd, is_interrupted):
-    with suppress(KeyboardInterrupt), Cast(server.url) as cast:
-        cast.start("counter", "a file that is gone")
+def test_failure_of_a_process_is_shown_at_once(server, capfd):
+    with Cast(server.url) as cast:
+        cast.start("no such role")
         with pytest.raises(Stalled, match="a process failed"):
-            cast.expect("ready to count")
-        if is_interrupted:
-            raise KeyboardInterrupt
-    assert ("FileNotFoundError" in capfd.readouterr().err) != is_interrupted
+            cast.expect("ready")
+        assert "KeyError: 'no such role'" in capfd.readouterr().err

@@ -28,8 +28,8 @@ def _forever() -> None:
     threading.Event().wait()
 
 
-def counter(lw: Client, path: str) -> None:
-    file = os.open(path, os.O_RDWR)
+def counter(lw: Client, descriptor: str) -> None:
+    file = int(descriptor)
     _report("ready to count")
     for guard in (nullcontext(), lw.lock("counter")):
         _cues.acquire()

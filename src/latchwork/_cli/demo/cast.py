@@ -4,10 +4,9 @@ import json
 import queue
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
@@ -23,17 +22,16 @@ class Cast:
         self._url = url
         self._processes: dict[int, subprocess.Popen[str]] = {}
         self._cleanup = ExitStack()
-        self._complaints = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._events: list[dict[str, Any]] = []
 
-    def start(self, role: str, *arguments: str) -> int:
+    def start(self, role: str, *arguments: str, pass_fds: Sequence[int] = ()) -> int:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "latchwork._cli.demo.actors", role, self._url, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._complaints,
             text=True,
+            pass_fds=pass_fds,
             start_new_session=True,  # Ctrl-C is for the director alone
         )
         self._processes[process.pid] = process
@@ -82,10 +80,5 @@ class Cast:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._complaints:
-            self._cleanup.close()
-            # An interrupt takes their files away, perhaps while they are still starting. That is not their failure.
-            if kind is None or issubclass(kind, Exception):
-                self._complaints.seek(0)
-                sys.stderr.write(self._complaints.read())
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()

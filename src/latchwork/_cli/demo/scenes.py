@@ -19,8 +19,9 @@ _SLACK = 2  # seconds, for a busy machine
 
 def counter(lw: Client, cast: Cast) -> Observations:
     expected = COUNTERS * ROUNDS
-    with tempfile.NamedTemporaryFile(buffering=0) as file:
-        pids = [cast.start("counter", file.name) for _ in range(COUNTERS)]
+    # Inherited, not named: an interrupt would delete a name before a starting process has opened it.
+    with tempfile.TemporaryFile(buffering=0) as file:
+        pids = [cast.start("counter", str(file.fileno()), pass_fds=[file.fileno()]) for _ in range(COUNTERS)]
         cast.expect("ready to count", COUNTERS)
 
         def count(round: int) -> int:
