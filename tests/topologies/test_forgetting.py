@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -60,6 +61,18 @@ def test_each_loss_is_reported_and_none_twice(own_server, connect, caplog):
     server.restart()
     assert queue.stats().pending == 0
     assert len(losses(caplog)) == 2
+
+
+def test_change_that_met_one_loss_is_reported_when_the_next_takes_it(own_server, connect, caplog):
+    server = own_server()
+    queue = connect(server.url).queue("q")
+    queue.send("kept")
+    server.snapshot()
+    queue.send("lost")
+    for restarts in 1, 2, 3:
+        server.restart(from_snapshot=True)
+        queue.send("lost next")
+        assert len(losses(caplog)) == restarts
 
 
 def test_restart_that_lost_nothing_is_not_reported(own_server, connect_lw, caplog):
@@ -162,3 +175,15 @@ def test_promotion_of_a_replica_that_restarted_empty_is_reported(own_server, con
     group.wait_healthy()
     queue.send("new")
     assert len(eventually(lambda: losses(caplog))) == 1
+
+
+@pytest.mark.slow
+def test_second_loss_of_a_lease_is_reported_by_a_server_whose_clock_is_behind(own_server, connect, caplog):
+    server = own_server(skew=0)
+    lease = connect(server.url).lock("a").acquire()
+    time.sleep(3)  # so that the span of the first loss is long enough for the clock to fall back into
+    server.restart()
+    eventually(lambda: losses(caplog))
+    server.restart(skew=-3)
+    eventually(lambda: len(losses(caplog)) == 2)
+    lease.release()

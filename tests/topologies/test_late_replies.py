@@ -11,28 +11,26 @@ from tests.support.waiting import eventually
 from tests.topologies.test_forgetting import losses
 
 
-def test_lost_change_whose_reply_came_after_the_report_is_not_reported_again(own_server, connect, caplog):
+@pytest.mark.parametrize("is_lost", [True, False])
+def test_change_is_made_once_if_its_server_is_replaced_before_its_reply_is_read(own_server, connect, caplog, is_lost):
     server = own_server()
     with Proxy(server) as proxy, ThreadPoolExecutor(1) as thread:
-        client = connect(proxy.url)
-        early, late = client.queue("early"), client.queue("late")
-        late.send("kept")
+        client = connect(proxy.url, redis_options={"socket_timeout": 60})
+        queue, direct = client.queue("q"), connect(server.url).queue("q")
+        queue.send("first")
         server.snapshot()
-        early.send("lost")
         held = proxy.hold_replies(b"slow reply")
-        sending = thread.submit(late.send, "slow reply")
+        sending = thread.submit(queue.send, "slow reply")
         assert held.wait(20)
+        eventually(lambda: direct.stats().pending == 2)
+        if not is_lost:
+            server.snapshot()
         server.restart(from_snapshot=True)
-        assert early.stats().pending == 0
-        assert len(losses(caplog)) == 1
+        client.servers()  # finds the new server, and no receipt that it lacks
         proxy.release()
         sending.result()
-        assert late.stats().pending == 1
-
-        server.snapshot()
-        server.restart(from_snapshot=True)
-        assert late.stats().pending == 1
-        assert len(losses(caplog)) == 1
+        assert [message.body for message in queue.messages()] == ["first", "slow reply"]
+        assert losses(caplog) == []
 
 
 def test_span_of_a_loss_has_the_change_whose_reply_came_late(own_server, connect, caplog):

@@ -129,6 +129,8 @@ class BaseRuntime(ABC):
                 if self.replies_later:
                     reply = await reply
                 if not isinstance(reply, Exception):
+                    if topology.replacements.latest and script.durable and script.repeat:
+                        topology.replacements.refuse_late_reply(server)
                     return reply
                 if isinstance(reply, NoScriptError) and loaded:
                     loaded = False

@@ -5,7 +5,6 @@ The evidence is a receipt (see receipts.py) or a lease that a new server lacks.
 
 import threading
 import time
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from latchwork._core.script import Script
 from latchwork._core.times import MICRO, clock, instant
 from latchwork._redis.era import continues
 from latchwork._redis.pool import Pool
-from latchwork._redis.receipts import MARGIN, Missing, Receipts
+from latchwork._redis.receipts import MARGIN, Missing, Receipt, Receipts
 from latchwork._redis.target import Address
 from latchwork._redis.topology.layout import Layout, Server
 from latchwork._redis.topology.moves import Moves
@@ -44,32 +43,15 @@ class ForgottenLease(NamedTuple):
     confirmed_at: float
 
 
-class _Logged(NamedTuple):
-    layout: Layout
-    address: Address
-    since: float
-    until: float
-
-    def covers(self, change: Missing) -> bool:
-        owner = self.layout.owner_of(change.key)
-        is_within = change.sent_at <= self.until and change.answered_at >= self.since
-        return is_within and bool(owner and owner.address == self.address)
-
-
 @dataclass
 class LossLog:
     """What the sessions of one client and of its workers share, so that they log each loss once between them."""
 
     began: float = field(default_factory=clock)
     eras: list[bytes] = field(default_factory=list)
-    latest: deque[_Logged] = field(default_factory=lambda: deque(maxlen=8))
 
     def has(self, era: bytes) -> bool:
         return any(continues(era, other) or continues(other, era) for other in self.eras)
-
-    def has_under_earlier_server(self, change: Missing) -> bool:
-        """Evidence may come only after its loss has been logged. The next server is not to blame for that."""
-        return not self.has(change.server.era) and any(logged.covers(change) for logged in self.latest.copy())
 
 
 @dataclass
@@ -78,7 +60,7 @@ class _Loss:
     since: float
     until: float
     """Both in the server's time."""
-    evidence: list[Missing] = field(default_factory=list)
+    receipts: set[Receipt] = field(default_factory=set)
 
 
 class Losses:
@@ -98,18 +80,21 @@ class Losses:
         """Look for the receipts on a new server, before this client's own calls can write over them."""
         if new_servers and self._layout:
             self.receipts.doubt(self._layout, layout, new_servers, self._reached)
-        for change in self.receipts.find_missing(layout, moves):
-            self._suspect(change)
-        self._reached.update((server.address, server) for server in layout.servers if server.info)
-        self._layout = layout
-        self._conclude()
+        missing = list(self.receipts.find_missing(layout, moves))
+        reached = self._reached | {server.address: server for server in layout.servers if server.info}
+        with self._mutex:  # by the old layout, a `report` in between would take the new server for a deposed one
+            self._layout = layout
+            self._reached = {one.address: reached[one.address] for one in layout.servers if one.address in reached}
+            for change in missing:
+                self._suspect(change)
+            self._conclude()
 
     def report(self, leases: Iterable[ForgottenLease]) -> None:
         for key, granted_at, confirmed_at in leases:
             owner = self._layout and self._layout.owner_of(key)
             if server := self._reached.get(owner.address) if owner else None:
-                since, confirmed = granted_at + server.time_offset - MARGIN, confirmed_at + server.time_offset
-                self._suspect(Missing(server, key, since, confirmed, confirmed))
+                offset = server.time_offset
+                self._suspect(Missing(server, granted_at + offset - MARGIN, confirmed_at + offset))
         self._conclude()
 
     def close(self) -> None:
@@ -122,9 +107,6 @@ class Losses:
         return {address.decode(): (instant(since), instant(until)) for address, since, until in found}
 
     def _suspect(self, change: Missing) -> None:
-        if self._logged.has_under_earlier_server(change):
-            change.forget()
-            return
         # Others' changes were lost too, up to the restart, or at the latest until now.
         server, now = change.server, clock() + change.server.time_offset
         started = int(server.info.get("server_time_usec", 0)) / MICRO - int(server.info.get("uptime_in_seconds", 0)) + 1
@@ -134,7 +116,8 @@ class Losses:
                 self._session.threads.submit(self._follow_up)
             loss = self._suspected.setdefault(server.era, _Loss(server.address, change.since, until))
             loss.since, loss.until = min(loss.since, change.since), max(loss.until, until)
-            loss.evidence.append(change)
+            if change.receipt:
+                loss.receipts.add(change.receipt)
 
     def _follow_up(self) -> None:
         """See the matter through, though the application makes no further call."""
@@ -153,17 +136,15 @@ class Losses:
                 server = servers.get(loss.address)
                 is_same = server and continues(server.era, era)
                 if server and is_same and server.is_confirming:
-                    self._announce(layout, era, self._suspected.pop(era))
+                    self._announce(era, self._suspected.pop(era))
                 elif not server or (server.era and not is_same):
                     del self._suspected[era]
 
-    def _announce(self, layout: Layout, era: bytes, loss: _Loss) -> None:
-        for change in loss.evidence:
-            change.forget()
+    def _announce(self, era: bytes, loss: _Loss) -> None:
+        self.receipts.forget(loss.receipts)
         span = int(loss.since * MICRO), int(loss.until * MICRO)
         if not self._logged.has(era):
             self._logged.eras.append(era)
-            self._logged.latest.append(_Logged(layout, loss.address, loss.since, loss.until))
             since, until = map(instant, span)
             log.error(
                 "%s has lost changes that were acknowledged between %s and %s: it was restarted or promoted without "

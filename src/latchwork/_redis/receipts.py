@@ -7,8 +7,7 @@ changes first, so if it has each caller's last receipt, it has all that this cli
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from latchwork._core.script import REPEAT_LIFE
@@ -27,18 +26,21 @@ _MOST_RECEIPTS = 10_000
 _RECEIPT = struct.Struct(">QQ")  # when it expires, and the number of its request
 
 
+class Receipt(NamedTuple):
+    key: bytes
+    caller: bytes
+    number: int
+
+
 class Missing(NamedTuple):
     """A change that was acknowledged, and that a server lacks. Times are the server's."""
 
     server: Server
-    key: bytes
     since: float
     """From when earlier changes may be missing too."""
-    sent_at: float
     answered_at: float
-    """The change was made between these two, which a freeze can set far apart."""
-    forget: Callable[[], None] = lambda: None
-    """For once its loss has been logged, or the next server would be blamed for it too."""
+    receipt: Receipt | None = None
+    """A lease has none."""
 
 
 class _Acknowledged(NamedTuple):
@@ -108,13 +110,19 @@ class Receipts:
                 if not isinstance(reply, Exception):  # or its slot is moving
                     yield from self._compare(server, key, callers[key], reply)
 
+    def forget(self, receipts: Iterable[Receipt]) -> None:
+        """Their loss has been logged, so the next server must not be blamed for it too."""
+        for key, caller, number in receipts:
+            if (last := self._last.get((key, caller))) and _Acknowledged(*last).number == number:
+                self._last.pop((key, caller), None)
+
     def _compare(
         self, server: Server, key: bytes, callers: dict[bytes, _Acknowledged], reply: list[bytes | None]
     ) -> Iterator[Missing]:
         offset, left = self._unchecked.pop(key)
         stored_format, sweep, *stored = reply
-        # No receipt has been swept since then. The field holds when the next sweep is due, or 0 during a long one.
-        sweep_due = int.from_bytes((sweep or b"")[:8]) / MICRO
+        sweep_due = int.from_bytes((sweep or b"")[:8]) / MICRO  # release 0.1.0 writes 0 during a long sweep
+        # No receipt has been swept since then.
         swept_at = (sweep_due or clock() + server.time_offset) if stored_format else -math.inf
         for (caller, last), packed in zip(callers.items(), stored, strict=True):
             sent_at, since = last.sent_at + offset, self._began + offset - MARGIN
@@ -126,9 +134,5 @@ class Receipts:
                 if swept_at < sent_at:  # it remembers that sweep
                     since = max(since, swept_at - MARGIN)
             if is_lost:
-                forget = partial(self._forget, key, caller, last)
-                yield Missing(left or server, key, min(since, sent_at), sent_at, last.answered_at + offset, forget)
-
-    def _forget(self, key: bytes, caller: bytes, last: _Acknowledged) -> None:
-        if self._last.get((key, caller)) == last:
-            self._last.pop((key, caller), None)
+                receipt = Receipt(key, caller, last.number)
+                yield Missing(left or server, min(since, sent_at), last.answered_at + offset, receipt)

@@ -60,6 +60,14 @@ class Replacements:
         replacement = self.latest.get(address)
         return replacement.pause_ends - clock() if replacement else -math.inf
 
+    def refuse_late_reply(self, server: Server) -> None:
+        """Have a request repeated if the server that has just answered it is already known to have been replaced.
+
+        The new one may lack the change, and was searched for receipts too early for that to show.
+        """
+        if server.era and not any(continues(era, server.era) for era in (self._eras or {}).values()):
+            raise Transient(f"the server at {server.address} was replaced before its reply was read")
+
     def observe(self, layout: Layout) -> list[Server]:
         """Compare a layout that is not yet in use with the last. Returns the servers that are new or still starting."""
         before = self._eras or {}
