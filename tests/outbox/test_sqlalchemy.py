@@ -224,6 +224,19 @@ def test_the_sandbox_applies_a_handlers_rows_while_its_id_is_in_use(app, if_exis
     assert app.rows("set_aside") == [(True,)] * set_aside
 
 
+def test_the_sandbox_applies_the_rows_of_a_handler_that_rejects_while_its_id_is_in_use(app):
+    @app.queue.handler
+    def resend(message):
+        with app.engine.begin() as connection:
+            app.outbox.send(connection, app.queue, 0, id=message.id, delay=60, if_exists="error")
+        raise latchwork.Reject("not now")
+
+    with sandbox(app.lw) as box:
+        app.queue.send(1, id="same")
+        assert box.advance(100) == 1
+    assert app.rows("set_aside") == [(True,)]
+
+
 @pytest.fixture
 async def async_engine(database):
     engine = create_async_engine(database.replace("sqlite:", "sqlite+aiosqlite:"))

@@ -69,13 +69,14 @@ class SandboxDriver:
                 await perform(run)
                 runs += 1
                 held_until.clear()  # the run may have resumed a queue
+                failure = None if run.error is None or retry_or_reject_in(run.error) else run.error
                 try:
-                    if run.error is None:  # a real relay can be quicker than the run's acknowledgement
+                    if failure is None:  # a real relay can be quicker than the report of the run's end
                         await self._catch_up(runtime)
                 finally:
                     service.finish(run)
-                if run.error is not None and retry_or_reject_in(run.error) is None:
-                    raise run.error
+                if failure is not None:
+                    raise failure
                 await service.settle(runtime)
             await self._catch_up(runtime)
             await scheduler.poll(runtime)
