@@ -1,10 +1,12 @@
 import runpy
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 from latchwork.testing import sandbox
 from tests.support import docs
+
+WEEK, A_WEDNESDAY = timedelta(weeks=1), datetime(2025, 1, 1, tzinfo=UTC)
 
 
 def recipe(tmp_path, title):
@@ -15,6 +17,7 @@ def test_each_customer_gets_a_weekly_report_until_they_opt_out(tmp_path, capsys)
     app = recipe(tmp_path, "weekly.py")
     customers = [app.Customer(1, "MON", 9, "Asia/Tokyo"), app.Customer(2, "FRI", 17, "America/Phoenix")]
     with app.lw, sandbox(app.lw) as box:
+        box.advance(WEEK - (box.now - A_WEDNESDAY) % WEEK)  # no tick is near, as real time passes too
         assert app.load(customers) == 2
         assert f"{app.reports.get_schedule(1).next_run.astimezone(ZoneInfo('Asia/Tokyo')):%a %H}" == "Mon 09"
         assert box.advance(timedelta(weeks=1)) == 2

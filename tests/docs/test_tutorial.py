@@ -25,12 +25,15 @@ FILES = {
 
 
 def pattern(shown):
-    """A time, a duration or a process id matches any other, and a line of dots matches any lines."""
+    """A time, a duration or a process id matches any other, and a line of dots matches any lines.
+
+    Late in the day, a time falls on the next one, and is then shown with its date and a T.
+    """
     varying = r"\d[\d-]+ [\d:,]{12}|\d\d:\d\d:\d\d|(?<=in )[\d.ms]+|(?<=process )\d+"
     lines = []
     for line in shown.splitlines():
         fixed = [re.sub(r"(\\ )+", " +", re.escape(part)) for part in re.split(varying, line)]
-        lines.append(r"(?:.*\n)*?" if line == "..." else r"\d[\d:,. ms-]*".join(fixed) + r" *\n")
+        lines.append(r"(?:.*\n)*?" if line == "..." else r"\d[\d:,. msT-]*".join(fixed) + r" *\n")
     return "".join(lines)
 
 

@@ -156,6 +156,7 @@ async def test_async_test_runs_handlers_and_jobs_on_its_own_loop():
     app.queue("q").handler(note)
     app.every(timedelta(days=1), name="daily")(note)
     with sandbox(app, cron=True) as box:
+        await box.aio.advance(36 * HOUR - box.now.timestamp() % (24 * HOUR), cron=False)  # to noon, far from a tick
         await app.queue("q").send("a")
         with pytest.raises(RuntimeError, match=r"box\.aio\.advance"):
             box.advance()
