@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually
+from tests.web.support import YEARLY
 
 
 def test_preview_needs_no_server(cli):
@@ -36,7 +37,7 @@ def test_command_runs_once_per_tick_across_processes(start, client, tmp_path):
 
 
 def test_failing_command_is_on_record(start, client):
-    start("cron", "run", "j", "@yearly", "--", "sh", "-c", "exit 3")
+    start("cron", "run", "j", YEARLY, "--", "sh", "-c", "exit 3")
     eventually(client.jobs)[0].trigger()
     outcome = eventually(lambda: client.job("j").last_run)
     assert outcome.status == "failed"
@@ -45,19 +46,19 @@ def test_failing_command_is_on_record(start, client):
 
 @pytest.mark.parametrize("trap", ["", "trap '' TERM;"], ids=["obedient", "stubborn"])
 def test_command_that_outlasts_the_grace_is_stopped_and_handed_back(start, client, trap):
-    host = start("cron", "run", "j", "@yearly", "--grace", 0, "--", "sh", "-c", f"{trap} echo $$; exec sleep 60")
+    host = start("cron", "run", "j", YEARLY, "--grace", 0, "--", "sh", "-c", f"{trap} echo $$; exec sleep 60")
     eventually(client.jobs)[0].trigger()
     pid = int(host.stdout.readline())
     host.terminate()
     assert host.wait(30) == 0
     assert has_ended(pid)
-    start("cron", "run", "j", "@yearly", "--", "true")
+    start("cron", "run", "j", YEARLY, "--", "true")
     eventually(lambda: client.job("j").history)
     assert [(one.status, one.attempt) for one in client.job("j").history] == [("done", 1)]
 
 
 def test_command_that_hangs_is_ended_by_a_revoke(start, client, cli):
-    host = start("cron", "run", "j", "@yearly", "--", "sh", "-c", "echo $$; exec sleep 60")
+    host = start("cron", "run", "j", YEARLY, "--", "sh", "-c", "echo $$; exec sleep 60")
     eventually(client.jobs)[0].trigger()
     pid = int(host.stdout.readline())
     cli("revoke", "cron:j", "--yes")
@@ -67,10 +68,10 @@ def test_command_that_hangs_is_ended_by_a_revoke(start, client, cli):
 
 def test_run_that_is_handed_back_does_not_start_elsewhere_while_its_command_is_still_stopping(start, client):
     stubborn = "trap '' TERM; echo $$; exec sleep 60"
-    first = start("cron", "run", "j", "@yearly", "--grace", 0, "--", "sh", "-c", stubborn)
+    first = start("cron", "run", "j", YEARLY, "--grace", 0, "--", "sh", "-c", stubborn)
     eventually(client.jobs)[0].trigger()
     pid = int(first.stdout.readline())
-    second = start("cron", "run", "j", "@yearly", "--", "sh", "-c", f"kill -0 {pid} && echo beside || echo alone")
+    second = start("cron", "run", "j", YEARLY, "--", "sh", "-c", f"kill -0 {pid} && echo beside || echo alone")
     eventually(lambda: len(client.workers()) == 2)
     first.terminate()
     assert second.stdout.readline() == "alone\n"

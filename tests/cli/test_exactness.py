@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec import Raw
 
-from tests.web.support import bury
+from tests.web.support import YEARLY, bury
 
 
 def test_dead_namesakes_are_told_apart(cli, client):
@@ -46,7 +46,7 @@ def test_a_listing_starts_at_a_time(cli, client):
 
 
 def test_waiting_runs_show_and_are_cancelled(cli, client):
-    client.cron("@yearly", name="report")(lambda: None)
+    client.cron(YEARLY, name="report")(lambda: None)
     with client.running():
         pass
     cli("trigger", "report")

@@ -9,6 +9,7 @@ import time_machine
 import latchwork
 from tests.cli.terminal import Terminal
 from tests.support.waiting import eventually
+from tests.web.support import YEARLY
 
 HOSTILE = "[bold]x[/bold]:smile:\x1b]0;title\x07\x9b2J\u202e"
 SHOWN = r"[bold]x[/bold]:smile:\x1b]0;title\x07\x9b2J\u202e"
@@ -78,7 +79,7 @@ def test_dead_message_shows_its_traceback(cli, client):
 
 
 def test_jobs_and_workers(cli, client):
-    client.cron("0 3 1 1 *", name="yearly", tz="Asia/Shanghai")(lambda: 1 / 0)
+    client.cron(YEARLY, name="yearly", tz="Asia/Shanghai")(lambda: 1 / 0)
     client.queue("q").handler(lambda message: None)
     with client.running():
         cli("trigger", "yearly", "--due", "2020-01-01T00:00Z")

@@ -1,6 +1,7 @@
 """What the API's and the browser's tests share."""
 
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from tests.support.waiting import eventually
 
@@ -8,6 +9,9 @@ TOKEN = "open-sesame"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 ODD_NAMES = ["a/b/../c", "..", "nul\0here", "订单 42", "<img src=x onerror=alert(1)>", " %2F?a=1&b#+\"'\\\n", "null"]
 HUGE = 123456789012345678901234567890
+FAR_MONTH = (datetime.now(UTC).month + 5) % 12 + 1
+YEARLY = f"0 0 1 {FAR_MONTH} *"
+"""Half a year away, so that it never ticks during a test, as `@yearly` does at New Year."""
 
 
 class Api:
@@ -38,7 +42,7 @@ def bury(queue, body, reason="it broke", **options):
 
 @contextmanager
 def yearly_job(client, name, function=lambda: None):
-    client.cron("0 0 1 1 *", name=name)(function)
+    client.cron(YEARLY, name=name)(function)
     with client.running():
         eventually(lambda: client.job(name).declared, ignoring=ValueError)
         yield

@@ -8,7 +8,7 @@ import time_machine
 
 import latchwork
 from tests.support.waiting import eventually
-from tests.web.support import ODD_NAMES, fail, yearly_job
+from tests.web.support import FAR_MONTH, ODD_NAMES, fail, yearly_job
 
 
 def test_a_lock_with_a_long_wait_is_trouble_and_comes_first(client, api, monkeypatch):
@@ -88,7 +88,7 @@ def test_a_job_is_triggered_paused_resumed_and_forgotten(client, api):
             "Paused",
         ]
         api.post("jobs/resume", name=name)
-        assert api.get("jobs")["jobs"][0]["next_run"].endswith("-01-01T00:00:00Z")
+        assert api.get("jobs")["jobs"][0]["next_run"].endswith(f"-{FAR_MONTH:02}-01T00:00:00Z")
         assert api.http.post("/api/jobs/forget", json={"name": name}).status_code == 400
     assert api.get("job", name=name)["troubles"][0]["text"].startswith("No live process declares it")
     api.post("jobs/forget", name=name)

@@ -1,14 +1,14 @@
 import pytest
 
 from latchwork import Recurring
-from tests.web.support import HUGE, ODD_NAMES
+from tests.web.support import HUGE, ODD_NAMES, YEARLY
 
 
 @pytest.mark.parametrize("id", ODD_NAMES[:4])
 def test_a_schedule_is_saved_tended_and_removed(api, client, id):
     one = {"queue": "reports", "id": id}
-    saved = api.post("schedules/save", **one, body={"n": HUGE}, cron="0 9 * * MON", tz="Asia/Tokyo", tag="t")
-    assert (saved["id"], saved["schedule"], saved["body"]) == (id, "0 9 * * MON", {"n": HUGE})
+    saved = api.post("schedules/save", **one, body={"n": HUGE}, cron=YEARLY, tz="Asia/Tokyo", tag="t")
+    assert (saved["id"], saved["schedule"], saved["body"]) == (id, YEARLY, {"n": HUGE})
     api.post("schedules/pause", **one)
     assert api.get("schedule", **one)["paused"]
     api.post("schedules/trigger", **one)
