@@ -1,5 +1,7 @@
 import json
 
+from tests.support.waiting import eventually
+
 
 def test_a_schedule_is_saved_shown_tended_and_removed(cli, client):
     saved = cli("schedule", "reports", "42", '{"n": 1}', "--cron", "0 9 * * MON", "--tz", "Asia/Tokyo", "--tag", "t")
@@ -27,7 +29,8 @@ def test_one_that_a_worker_cannot_evaluate_is_shown(cli, client, server, namespa
     queue.schedule(None, id="a", every=0.01)
     admin = server.primary_of(key).redis
     admin.hset(key, "Sa", admin.hget(key, "Sa").replace(b"every", b"lunar"))
-    assert queue.receive(wait=0.2) == []
+    eventually(lambda: queue.receive() == [] and queue.stats().schedules_broken)
+    assert queue.stats().running == 0
     assert "lunar" in cli("schedules", "reports", "--broken").stdout
     assert "1 broken schedule" in cli("queues").stdout
     assert "latchwork schedules reports --broken" in cli("doctor", status=1).stdout

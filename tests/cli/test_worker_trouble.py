@@ -9,12 +9,12 @@ from tests.support.waiting import eventually
 
 
 def test_run_that_may_hang_shows_as_trouble(cli, client, monkeypatch):
-    monkeypatch.setattr(long_runs, "_AT_LEAST", 0.2)
     queue, gate = client.queue("q"), threading.Event()
     queue.handler(lambda message: message.body and gate.wait())
     queue.send_many([False] * 5)
     with client.running(), TestClient(web.create_app(client, token="t" * 32), "http://localhost") as dashboard:
         eventually(lambda: is_empty(queue))
+        monkeypatch.setattr(long_runs, "_AT_LEAST", 0.2)  # only now, as a quick run may stall for that long
         queue.send(True, id="hangs")
         eventually(lambda: client.workers()[0].long_runs)
         assert r"message \"hangs\" of \"q\" has run" in cli("doctor", "--json").stdout

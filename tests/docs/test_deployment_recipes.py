@@ -26,6 +26,7 @@ lw = latchwork.Client(namespace={namespace!r})
 
 @lw.queue("exports").handler(process=True)
 def export(message):
+    open("began", "w").close()
     while not os.path.exists("go"):
         time.sleep(0.02)
 """
@@ -49,7 +50,7 @@ def start_a_run(client, url, namespace, tmp_path, cleanup):
         cleanup.enter_context(process)
         cleanup.callback(process.kill)
         client.queue("exports").send(1)
-        eventually(lambda: client.queue("exports").stats().running, 60)
+        eventually((tmp_path / "began").exists, 60)  # a claim that has not begun is handed back
         return process
 
     return start

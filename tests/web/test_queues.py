@@ -15,7 +15,8 @@ def ids(page):
     return [message["id"] for message in page["messages"]]
 
 
-def test_queues_in_trouble_come_first(client, api):
+def test_queues_in_trouble_come_first(client, api, monkeypatch):
+    monkeypatch.setattr("latchwork.web._snapshots._FRESH_FOR", 600)  # a newer listing would differ in its lateness
     client.queue("a-well").send(1, delay=600)
     client.queue("b-paused").pause()
     client.queue("c-unserved").send(1)

@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
+from latchwork._worker.cap import Cap
 from tests.messages.helpers import is_empty
 from tests.support.waiting import eventually
+from tests.web.support import YEARLY
 
 
 def test_busy_queues_share_the_cap_and_never_exceed_it(lw):
@@ -31,8 +33,9 @@ def test_busy_queues_share_the_cap_and_never_exceed_it(lw):
     assert min(Counter(order[:100])[name] for name in "abcde") >= 10
 
 
-def test_one_queue_may_use_it_all_and_then_gives_way(client):
-    started, gate = [], threading.Semaphore(0)
+def test_one_queue_may_use_it_all_and_then_gives_way(client, monkeypatch):
+    started, gate, caps = [], threading.Semaphore(0), []
+    monkeypatch.setattr(Cap, "add", lambda cap, service, add=Cap.add: (caps.append(cap), add(cap, service)))
     for name in "ab":
         client.queue(name).handler(lambda message: (started.append(message.body), gate.acquire()))
     with client.running(concurrency=4):
@@ -40,6 +43,7 @@ def test_one_queue_may_use_it_all_and_then_gives_way(client):
         eventually(lambda: len(started) == 4)
         assert client.queue("a").stats().running == 4  # it claims only what it can start
         client.queue("b").send("b")
+        eventually(lambda: 'the queue "b"' in [service.label for service in caps[0]._waiting.copy()])
         while "b" not in started:
             before = len(started)
             gate.release()
@@ -52,7 +56,7 @@ def test_tick_waits_for_a_slot_and_gets_the_next(client):
     started, gate = [], threading.Event()
     queue = client.queue("q")
     queue.handler(lambda message: (started.append("message"), gate.wait()))
-    client.cron("@yearly", name="j")(lambda: started.append("tick"))
+    client.cron(YEARLY, name="j")(lambda: started.append("tick"))
     queue.send_many([1, 2])
     with client.running(concurrency=1):
         eventually(lambda: started)

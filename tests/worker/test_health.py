@@ -56,13 +56,16 @@ def test_outage_fails_only_readiness(connect, proxy, port, probe, monkeypatch):
 
 
 def test_stopping_worker_is_live_and_not_ready(client, port, probe):
+    began = threading.Event()
+
     @client.queue("q").handler
     def finish_in_the_grace(message):
+        began.set()
         eventually(lambda: probe() == [200, 503])
 
     with client.running(health_port=port):
         client.queue("q").send(1)
-        eventually(lambda: client.queue("q").stats().running)
+        assert began.wait(20)  # a claim that has not begun is handed back
     assert is_empty(client.queue("q"))
 
 
@@ -77,7 +80,6 @@ def test_port_in_use_is_explained(client):
 
 
 def test_run_far_longer_than_the_others_is_logged_once_and_listed(client, monkeypatch, caplog):
-    monkeypatch.setattr(long_runs, "_AT_LEAST", 0.2)
     queue, gate = client.queue("q"), threading.Event()
     queue.handler(lambda message: message.body and gate.wait())
     client.queue("always slow").handler(lambda message: gate.wait())
@@ -85,6 +87,7 @@ def test_run_far_longer_than_the_others_is_logged_once_and_listed(client, monkey
     queue.send_many([False] * 5)
     with client.running():
         eventually(lambda: is_empty(queue))
+        monkeypatch.setattr(long_runs, "_AT_LEAST", 0.2)  # only now, as a quick run may stall for that long
         queue.send(True, id="hangs")
         (run,) = eventually(lambda: client.workers()[0].long_runs)
         assert (run.queue, run.message_id, run.job) == ("q", "hangs", None)

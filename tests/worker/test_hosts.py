@@ -111,7 +111,13 @@ with lw.running(), lw.running():
     serve()
     assert asyncio.run(asyncio.sleep(0.05, "own loop")) == "own loop"
     serve()
-gevent.spawn_later(0.2, lw.close)
+
+def close_once_it_serves():
+    while not lw.workers():
+        gevent.sleep(0.01)
+    lw.close()
+
+gevent.spawn(close_once_it_serves)
 lw.run()
 with sandbox(lw) as box:
     for name in "plain", "async":

@@ -18,6 +18,7 @@ from tests.support.docs import ROOT
 from tests.support.processes import has_ended
 from tests.support.reaper import launch
 from tests.support.waiting import eventually
+from tests.web.support import YEARLY
 from tests.worker import children
 from tests.worker.children import Order, notes
 
@@ -66,7 +67,7 @@ def test_overrun_is_killed_with_all_that_it_started_before_its_retry(client, ord
 
 
 def test_job_has_a_timeout_and_a_lease_in_its_child(client):
-    client.cron("@yearly", name="slow", process=True, timeout=0.5)(children.job)
+    client.cron(YEARLY, name="slow", process=True, timeout=1.2)(children.job)
     with client.running():
         client.job("slow").trigger()
         outcome = eventually(lambda: client.job("slow").last_run)
