@@ -24,6 +24,20 @@ os.write(1, b"%d\\n" % os.getpid())
 time.sleep(60)
 """
 
+# The handler prints nothing, as it may run inside another `print`.
+COUNTS_CTRL_C = """
+import signal, time
+got = []
+signal.signal(signal.SIGINT, lambda *_: got.append(1))
+print("hello", open("/dev/tty").readline().strip())
+while not got:
+    time.sleep(0.01)
+print("caught")
+input()
+time.sleep(0.3)
+print("times:", len(got))
+"""
+
 
 def stubborn(start, *options):
     process = start("lock", "a", "--ttl", "4s", *options, "--", sys.executable, "-c", STUBBORN)
@@ -134,11 +148,7 @@ def test_nothing_outlives_a_lease_that_cannot_be_renewed(start, client, proxy):
 
 
 def test_command_can_use_the_terminal_and_gets_one_ctrl_c(url, namespace):
-    script = (
-        "import signal, time; got = []; signal.signal(signal.SIGINT, lambda *_: got.append(print('caught')));"
-        "print('hello', open('/dev/tty').readline().strip()); input(); time.sleep(0.3); print('times:', len(got))"
-    )
-    with Terminal(url, namespace, "lock", "a", "--", sys.executable, "-c", script) as terminal:
+    with Terminal(url, namespace, "lock", "a", "--", sys.executable, "-c", COUNTS_CTRL_C) as terminal:
         terminal.type("you\n")
         terminal.expect("hello you")
         terminal.type("\x03")

@@ -10,11 +10,13 @@ from tests.support import docs
 
 def test_first_program_closes_its_order_and_stops_on_ctrl_c(tmp_path):
     docs.unpack("README.md", tmp_path, "shop.py")
-    environment = {**os.environ, "XDG_STATE_HOME": str(tmp_path), "HOME": str(tmp_path)}
-    command = [sys.executable, "-u", "shop.py"]
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as shop:
+    environment = {**os.environ, "XDG_STATE_HOME": str(tmp_path), "HOME": str(tmp_path), "PYTHONUNBUFFERED": ""}
+    ours, theirs = os.openpty()  # a terminal gets whole lines; unbuffered, the job's words can land among the handler's
+    command = [sys.executable, "shop.py"]
+    with open(ours) as screen, subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=theirs) as shop:
+        os.close(theirs)
         try:
-            line = next(line for line in shop.stdout if line.startswith("closing"))
+            line = next(line for line in screen if line.startswith("closing"))
             shop.send_signal(signal.SIGINT)
             assert shop.wait(60) == 0
         finally:

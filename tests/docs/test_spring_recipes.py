@@ -57,5 +57,6 @@ def test_due_members_of_the_sorted_set_are_handled_and_the_others_stay(bridge, j
     due, later = (json.dumps({"id": 1, "createTime": 0, "money": "12.34", "orderNo": no}) for no in ("due", "later"))
     java.zadd("delayedOrders", {due: in_ms(-1), later: in_ms(600)})
     with bridge.lw.running():
-        eventually(lambda: "closing due" in capsys.readouterr().out)
+        eventually(lambda: bridge.lw.queue("unpaid").stats().done)
+    assert capsys.readouterr().out == "closing due\n"  # only now: reading it loses what is printed meanwhile
     assert java.zrange("delayedOrders", 0, -1) == [later.encode()]
