@@ -153,6 +153,24 @@ def test_abort_ends_the_lease_but_keeps_the_keys_slot(client):
     assert queue.stats().failed == 0
 
 
+def test_abort_that_a_worker_missed_for_want_of_a_subscription_ends_the_lease(connect, client, proxy):
+    worker, leases = connect(proxy.url), []
+
+    @worker.queue("q").handler(lease=600)  # no renewal falls due
+    def handle(message):
+        leases.append(message.lease)
+        message.lease.wait_lost(30)
+
+    client.queue("q").send("work", id=1)
+    subscribing = proxy.hold_requests(b"SSUBSCRIBE")
+    with worker.running():
+        (lease,) = eventually(lambda: leases)
+        assert subscribing.wait(20)
+        assert client.queue("q").cancel(1, abort=True) is Cancelled.RUNNING
+        proxy.release()
+        assert lease.wait_lost(20)
+
+
 def test_outage_ends_the_lease_and_stops_no_run(connect, client, proxy):
     worker, seen = connect(proxy.url), []
 

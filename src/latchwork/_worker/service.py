@@ -94,7 +94,13 @@ class Service(ABC):
         return is_told and not self.has_unreported() and not any(run.function.can_be_stopped for run in self.running)
 
     def watch(self) -> None:
+        is_subscribed = False
+
         def hear(notice: bytes) -> None:
+            nonlocal is_subscribed
+            was_subscribed, is_subscribed = is_subscribed, self.session.wakeups.is_live(self._channel)
+            if is_subscribed and not was_subscribed:  # it may have missed a "renew", as for an abort
+                self._claims.renew_now()
             if notice == b"renew":  # see reprieve.lua
                 self._claims.renew_now()
             else:
