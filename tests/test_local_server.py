@@ -206,7 +206,8 @@ def test_directory_is_fixed_when_it_is_given(directory, monkeypatch, given):
 
 def test_deleting_the_directory_ends_the_server_and_start_begins_afresh(local, directory):
     old = pid_of(local.start())
-    shutil.rmtree(directory)
+    shutil.rmtree(directory, ignore_errors=True)  # the server, as it ends, may be the first to remove its socket
+    assert not directory.exists()
     new = pid_of(local.start())
     eventually(lambda: has_ended(old))
     assert pid_of(local.start()) == new != old

@@ -18,7 +18,8 @@ def test_cut_stops_one_replica_until_it_is_healed(own_server, reset):
     with redis.Redis.from_url(primary.url) as client:
         client.set("key", 1)
         eventually(lambda: near.redis.get("key"))
-        assert client.wait(2, 300) == 1
+        assert client.wait(1, 20_000) == 1
+        assert client.wait(2, 300) < 2
     assert far.redis.get("key") is None
     group.network.heal()
     eventually(lambda: far.redis.get("key"))

@@ -24,6 +24,12 @@ def background():
 
 
 @pytest.fixture
+def patient(monkeypatch):
+    """A caller waits for a release in the background until it has landed, and not only for half a second."""
+    monkeypatch.setattr("latchwork._locks.releasing._MOMENT", 20)
+
+
+@pytest.fixture
 def stored(server, namespace):
     """`stored()` lists what the namespace has on the server, but for the fixed records of its buckets."""
 

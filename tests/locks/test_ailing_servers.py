@@ -1,5 +1,6 @@
 """Locks on a server that is full, that refuses writes, or whose clock has jumped."""
 
+import re
 import time
 
 import pytest
@@ -71,8 +72,9 @@ def test_scripts_touch_only_the_keys_that_they_declare(own_server, connect, back
         waiter.result(20).release()
         server.redis.echo("the end")
         while (words := (command := monitor.next_command())["command"].split(" ")) != ["ECHO", "the", "end"]:
-            if words[0] == "EVALSHA":
-                keys = words[3 : 3 + int(words[2])]
+            if words[0] in ("EVALSHA", "EVAL"):  # other calls may come between a NOSCRIPT and its EVAL
+                count, rest = re.search(rf" (\d+) ({namespace}:.*)", command["command"], re.DOTALL).groups()
+                keys = rest.split(" ")[: int(count)]
             elif command["client_type"] == "lua" and words[0] not in ("TIME", "SPUBLISH"):
                 assert words[1] in keys
 

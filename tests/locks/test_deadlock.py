@@ -38,6 +38,7 @@ def errors(futures):
     return [error for future in futures if (error := future.exception(30))]
 
 
+@pytest.mark.usefixtures("patient")
 def test_ring_has_one_victim_whose_error_names_every_lock_and_holder(lw, cross, stored):
     (error,) = errors(cross(*((lw.lock(held), lw.lock(wanted)) for held, wanted in ["ab", "bc", "ca"])))
     assert isinstance(error, Deadlock)

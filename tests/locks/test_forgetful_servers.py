@@ -135,11 +135,12 @@ def test_newcomer_waits_out_the_stored_pause_and_is_not_told_that_a_free_lock_is
 ):
     server = own_server()
     connect(server.url).lock("a").acquire()
-    server.restart()
-    began = time.monotonic()
+    server.kill()
+    began = time.monotonic()  # the holder may find the new server, and begin the pause, before `start` returns
+    server.start()
     eventually(lambda: paused_buckets(server, namespace) == 128)
     assert connect_lw(server.url).lock("free", wait=wait).acquire().held
-    assert time.monotonic() - began > 1.9
+    assert time.monotonic() - began > 2
 
 
 def test_pause_is_stored_by_whoever_asks_for_a_lock_and_only_once(own_server, connect, namespace):
@@ -273,6 +274,7 @@ def test_release_is_not_undone_by_a_put_back_that_arrives_after_it(own_server, c
     assert KINDS[kind](connect(server.url)).try_acquire()
 
 
+@pytest.mark.usefixtures("patient")
 @pytest.mark.parametrize("was_overtaken", [False, True])
 def test_block_that_ends_before_its_holder_has_looked_fails_only_if_it_was_overtaken(
     own_server, face, connect_lw, connect, monkeypatch, caplog, was_overtaken

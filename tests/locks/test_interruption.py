@@ -13,6 +13,8 @@ import pytest
 
 import latchwork
 from latchwork import LeaseLost, Unavailable
+from latchwork._locks import releasing
+from latchwork._locks.grants import Grants
 from tests.locks.helpers import queued
 from tests.support.processes import listen, report
 from tests.support.waiting import eventually, eventually_async
@@ -128,6 +130,7 @@ def test_ctrl_c_between_any_two_calls_leaves_no_holder(spawn, url, namespace, us
 
 
 def wait_until_interrupted(url, namespace):
+    releasing._MOMENT = 20  # as in the fixture `patient`
     try:
         latchwork.Client(url, namespace=namespace).lock("a").acquire()
     except KeyboardInterrupt:
@@ -146,7 +149,6 @@ def test_ctrl_c_takes_a_blocked_thread_out_of_the_queue(client, spawn, url, name
 
 
 def test_forgotten_lease_is_held_until_close_which_leaves_no_thread(connect_lw, client):
-    client.locks()
     before = set(threading.enumerate())
     lw = connect_lw()
     lw.lock("a", ttl=1.2).acquire()
@@ -156,22 +158,27 @@ def test_forgotten_lease_is_held_until_close_which_leaves_no_thread(connect_lw, 
     eventually(lambda: client.lock("a").status().holders[0].expires > holder.expires)
     lw.close()
     assert client.locks() == []
+    client.close()  # its surveys start threads of the same name
     eventually(lambda: not [thread for thread in set(threading.enumerate()) - before if thread.name == "latchwork"])
 
 
-def test_close_is_a_loss_for_an_open_block(lw):
+def test_close_is_a_loss_for_an_open_block(lw, client):
     told = threading.Event()
     lock = lw.lock("a", on_lost=lambda lease: told.set())
     with pytest.raises(LeaseLost, match="closed"), lock, suppress(asyncio.CancelledError):
         lw.close()  # interrupts an async block
     assert told.wait(20)
+    eventually(lambda: not client.locks())  # an interrupted `close` goes on in the background
 
 
 def test_close_sends_waiters_away(connect_lw, client, background, namespace):
     lw = connect_lw()
+    grants = lw._hub.session().part(Grants)
     with client.lock("a"), client.plain_lock(namespace):
         waiters = [background(lock.acquire) for lock in [lw.plain_lock(namespace), *[lw.lock("a")] * 3]]
         queued(client, "a", 3)
+        # The server does not show a plain waiter, and one that began after `close` would open the client again.
+        eventually(lambda: len(grants.asking) == 4)
         lw.close()
         assert [type(waiter.exception(20)) for waiter in waiters] == [Unavailable] * 4
         assert client.lock("a").status().waiting == 0

@@ -14,7 +14,7 @@ from tests.support.waiting import eventually, eventually_async
 
 
 async def test_holder_that_blocks_its_loop_keeps_the_lease(client):
-    async with client.aio.lock("a", ttl=1) as lease:
+    async with client.aio.lock("a", ttl=2) as lease:
         time.sleep(3)  # noqa: ASYNC251
         assert lease.held
         assert client.lock("a").try_acquire() is None

@@ -56,6 +56,7 @@ def test_renewal_that_arrives_after_the_release_revives_nothing(connect_lw, clie
     assert client.lock("late").status().holders == []
 
 
+@pytest.mark.usefixtures("patient")
 async def test_acquire_that_arrives_after_its_cancellation_takes_nothing(connect, client, proxy, kind, namespace):
     name = f"late-{namespace}"
     lock = getattr(connect(proxy.url).aio, kind)(name, ttl=1000)
@@ -67,6 +68,7 @@ async def test_acquire_that_arrives_after_its_cancellation_takes_nothing(connect
     assert await lock.try_acquire()  # on the same connection, so behind the late one
 
 
+@pytest.mark.usefixtures("patient")
 async def test_claim_that_arrives_after_its_waiter_has_left_takes_nothing(connect, client, proxy):
     lock, holder = connect(proxy.url).aio.lock("late", ttl=1000), client.lock("late").acquire()
     task = asyncio.create_task(lock.acquire())
@@ -107,7 +109,7 @@ def test_waiter_outlives_the_loss_of_its_connections(connect_lw, client, proxy, 
 def test_waiter_that_lapsed_comes_back_to_its_place(connect, client, proxy, background):
     with client.lock("a", ttl=1000):
         first = background(connect(proxy.url).lock("a").acquire)
-        queued(client, "a", 1)
+        eventually(lambda: proxy.count(b"SSUBSCRIBE"))  # by then it has read the reply that tells its place
         proxy.refuse()
         second = background(client.lock("a", shared=True).acquire)
         eventually(lambda: [waiter.shared for waiter in client.lock("a").status().waiters] == [True])

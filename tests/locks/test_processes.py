@@ -191,4 +191,5 @@ def test_what_a_dead_process_held_is_cleared_away(client, spawn, url, namespace,
     client.lock("read").try_acquire().release()  # at once, though one script cannot clear so many
     assert stored()
     eventually(lambda: not client.locks())
+    client.locks()  # the last call has not swept what lapsed while it ran
     assert stored() == []
