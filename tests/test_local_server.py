@@ -213,6 +213,19 @@ def test_deleting_the_directory_ends_the_server_and_start_begins_afresh(local, d
     assert pid_of(local.start()) == new != old
 
 
+def test_server_of_a_deleted_directory_leaves_the_new_ones_short_address(directory):
+    local = LocalServer(directory / ("long" * 50))
+    old = psutil.Process(pid_of(local.start())).parent()
+    old.suspend()
+    try:
+        shutil.rmtree(directory)
+        address = local.start()
+    finally:
+        old.resume()
+    eventually(lambda: has_ended(old.pid))
+    assert ask(address, "PING")
+
+
 def test_throwaway_server_saves_nothing_and_is_gone_when_close_returns(directory):
     local = LocalServer(directory, persistent=False)
     address = local.start()

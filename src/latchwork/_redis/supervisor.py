@@ -93,8 +93,9 @@ def _main(shortcut: str, *command: str) -> None:
     try:
         _supervise(list(command))
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(shortcut)
+        if not os.path.exists(shortcut):  # or it leads to a new server, in a directory that has taken this one's place
+            with suppress(FileNotFoundError):
+                os.unlink(shortcut)
 
 
 if __name__ == "__main__":
