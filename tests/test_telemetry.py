@@ -9,6 +9,7 @@ from logging.handlers import BufferingHandler
 import pytest
 
 import latchwork
+from tests.support.calendar import YEARLY
 from tests.support.waiting import eventually
 
 SECRET = "4111-secret-body"
@@ -49,7 +50,7 @@ def do_everything(url, namespace):
         with lw.lock("order:42"):
             lw.queue("q").send(SECRET, id="m")
         lw.queue("q").handler(retries=0)(fail)
-        lw.cron("@yearly", name="job")(lambda: None)
+        lw.cron(YEARLY, name="job")(lambda: None)
         with lw.running():
             lw.job("job").trigger()
             eventually(lambda: lw.queue("q").stats().dead and lw.job("job").last_run)
@@ -174,7 +175,7 @@ def test_log_records_have_their_fields_and_no_body(client, caplog):
 
     caplog.set_level(logging.DEBUG, "latchwork")
     client.queue("q").handler(retries=0)(fail)
-    client.cron("@yearly", name="job")(lambda: {}[SECRET])
+    client.cron(YEARLY, name="job")(lambda: {}[SECRET])
     client.queue("q").send(SECRET, id="m")
     lease = client.lock("a", ttl=3).acquire()
     client.lock("a").revoke(lease.token)

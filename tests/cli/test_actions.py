@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cli.terminal import Terminal
+from tests.support.calendar import YEARLY
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_action_that_does_nothing_says_why(cli, emails):
 
 
 def test_queue_and_job_of_one_name_are_told_apart(cli, client, emails):
-    client.cron("@yearly", name="emails")(lambda: None)
+    client.cron(YEARLY, name="emails")(lambda: None)
     with client.running():
         assert "--queue or --job" in cli("pause", "emails", status=1).stderr
         cli("pause", "emails", "--job")

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from tests.support.calendar import YEARLY
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually
-from tests.web.support import YEARLY
 
 
 def test_preview_needs_no_server(cli):

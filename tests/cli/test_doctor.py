@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 import latchwork
+from tests.support.calendar import YEARLY
 from tests.support.waiting import eventually
 
 
@@ -79,7 +80,7 @@ def test_queue_that_its_worker_falls_behind_on(cli, client):
 
 def test_queue_with_no_worker_and_job_that_nobody_declares(cli, client):
     client.queue("q").send(1)
-    client.cron("@yearly", name="old job")(lambda: None)
+    client.cron(YEARLY, name="old job")(lambda: None)
     with client.running():
         pass
     found = findings(cli, status=1)

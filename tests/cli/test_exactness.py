@@ -5,7 +5,8 @@ import re
 import pytest
 from msgspec import Raw
 
-from tests.web.support import YEARLY, bury
+from tests.support.calendar import YEARLY
+from tests.web.support import bury
 
 
 def test_dead_namesakes_are_told_apart(cli, client):

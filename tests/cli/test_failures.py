@@ -10,6 +10,7 @@ from starlette.testclient import TestClient
 import latchwork
 from latchwork._core.headlines import headline
 from latchwork.web import create_app
+from tests.support.calendar import YEARLY
 from tests.support.waiting import eventually
 from tests.web.support import BEARER, TOKEN, Api
 
@@ -39,7 +40,7 @@ FAILURES = [
 @pytest.mark.parametrize(("fail", "shown"), FAILURES)
 def test_failure_is_listed_by_its_type_and_message(cli, client, fail, shown):
     client.queue("q").handler(retries=0)(lambda message: fail())
-    client.cron("@yearly", name="job")(lambda: fail())
+    client.cron(YEARLY, name="job")(lambda: fail())
     client.queue("q").send(1, id="m")
     with client.running():
         client.job("job").trigger()

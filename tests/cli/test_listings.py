@@ -8,8 +8,8 @@ import time_machine
 
 import latchwork
 from tests.cli.terminal import Terminal
+from tests.support.calendar import YEARLY
 from tests.support.waiting import eventually
-from tests.web.support import YEARLY
 
 HOSTILE = "[bold]x[/bold]:smile:\x1b]0;title\x07\x9b2J\u202e"
 SHOWN = r"[bold]x[/bold]:smile:\x1b]0;title\x07\x9b2J\u202e"

@@ -6,5 +6,6 @@ network    `Network`, which cuts the servers of a `proxied` deployment from each
 processes  `Child`, a real process that runs a function of a test module and can `report` back
 blocking   `Blocking`, which lets a plain test body drive an `AsyncClient`
 waiting    `eventually`
+calendar   `YEARLY`, a schedule that is half a year from its next tick
 reaper     `launch` and `Port`, for any other program that must not outlive the run
 """

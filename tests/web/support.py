@@ -1,17 +1,14 @@
 """What the API's and the browser's tests share."""
 
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
+from tests.support.calendar import YEARLY
 from tests.support.waiting import eventually
 
 TOKEN = "open-sesame"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 ODD_NAMES = ["a/b/../c", "..", "nul\0here", "订单 42", "<img src=x onerror=alert(1)>", " %2F?a=1&b#+\"'\\\n", "null"]
 HUGE = 123456789012345678901234567890
-FAR_MONTH = (datetime.now(UTC).month + 5) % 12 + 1
-YEARLY = f"0 0 1 {FAR_MONTH} *"
-"""Half a year away, so that it never ticks during a test, as `@yearly` does at New Year."""
 
 
 class Api:

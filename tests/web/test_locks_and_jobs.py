@@ -7,8 +7,9 @@ import pytest
 import time_machine
 
 import latchwork
+from tests.support.calendar import FAR_MONTH
 from tests.support.waiting import eventually
-from tests.web.support import FAR_MONTH, ODD_NAMES, fail, yearly_job
+from tests.web.support import ODD_NAMES, fail, yearly_job
 
 
 def test_a_lock_with_a_long_wait_is_trouble_and_comes_first(client, api, monkeypatch):

@@ -1,7 +1,8 @@
 import pytest
 
 from latchwork import Recurring
-from tests.web.support import HUGE, ODD_NAMES, YEARLY
+from tests.support.calendar import YEARLY
+from tests.web.support import HUGE, ODD_NAMES
 
 
 @pytest.mark.parametrize("id", ODD_NAMES[:4])

@@ -6,8 +6,8 @@ import pytest
 
 from latchwork._worker.cap import Cap
 from tests.messages.helpers import is_empty
+from tests.support.calendar import YEARLY
 from tests.support.waiting import eventually
-from tests.web.support import YEARLY
 
 
 def test_busy_queues_share_the_cap_and_never_exceed_it(lw):

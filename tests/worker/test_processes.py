@@ -14,11 +14,11 @@ from latchwork import Backoff, ConfigError
 from latchwork._worker.processes import lookahead
 from latchwork.testing import sandbox
 from tests.messages.helpers import is_empty
+from tests.support.calendar import YEARLY
 from tests.support.docs import ROOT
 from tests.support.processes import has_ended
 from tests.support.reaper import launch
 from tests.support.waiting import eventually
-from tests.web.support import YEARLY
 from tests.worker import children
 from tests.worker.children import Order, notes
 

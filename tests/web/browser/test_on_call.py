@@ -14,6 +14,7 @@ import latchwork
 from latchwork import Outgoing, Recurring
 from latchwork._registry import presence
 from latchwork.web import create_app, serve
+from tests.support.calendar import YEARLY
 from tests.support.processes import listen, report
 from tests.support.waiting import eventually
 from tests.web.browser.hands import find, go, open_row, press, refresh, says, shows
@@ -128,7 +129,7 @@ def test_reschedule_asks_for_a_value_and_takes_a_time_in_a_named_zone(page, ente
 @pytest.mark.parametrize("place", ["jobs", ""])
 def test_the_same_spot_resumes_the_job_that_it_paused(page, enter, client, place):
     for name in "ab":
-        client.cron("@yearly", name=name)(lambda: None)
+        client.cron(YEARLY, name=name)(lambda: None)
     with yearly_job(client, "c"):
         enter(at=place)
         button = page.get_by_role("row", name="c 0 0").get_by_role("button", name="Pause")
@@ -165,7 +166,7 @@ def hang(url, namespace):
 
     presence._TTL = 1.5
     client = latchwork.Client(url, namespace=namespace)
-    client.cron("@yearly", name="report")(lambda: forever())
+    client.cron(YEARLY, name="report")(lambda: forever())
     client.queue("mail").handler(lease=2)(lambda message: forever())
     with client.running():
         client.job("report").trigger()
