@@ -1,14 +1,13 @@
 """Checks the server and what is on it, and gives the fix for each fault."""
 
 import dataclasses
-import logging
 import shlex
 import statistics
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from logging.handlers import BufferingHandler
 from typing import Annotated
 
 import typer
@@ -22,6 +21,7 @@ from latchwork._redis.health import Finding
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _SLOW = 0.05
+_SUBSCRIBED_WITHIN = 3
 
 
 def doctor(
@@ -79,22 +79,23 @@ def _until_one_fails(lw: Client, **checks: Callable[[Client], Iterator[Finding]]
 
 
 def _permissions(lw: Client) -> Iterator[Finding]:
-    # A client that may not subscribe works, slowly, and says so in its log.
-    logger, warnings = logging.getLogger("latchwork"), BufferingHandler(1000)
-    logger.addHandler(warnings)
-    try:
-        lock = lw.lock(f"doctor:{uuid.uuid4()}", wait=0.3)
-        with lock.acquire(), suppress(LockTimeout):
-            lock.acquire()
-    finally:
-        logger.removeHandler(warnings)
+    lock = lw.lock(f"doctor:{uuid.uuid4()}", wait=0.3)
+    with lock.acquire(), suppress(LockTimeout):
+        lock.acquire()
     # A script needs write access to each key that it names, so this tests a send's keys and leaves no queue behind.
     lw.queue("doctor").stats()
-    if any("subscribe" in record.getMessage() for record in warnings.buffer):
+    if not _may_subscribe(lw):
         detail = "this user may not subscribe, so waiters and workers wake late"
         yield Finding("permissions", "warn", detail, f"give this user +@pubsub &{lw.namespace}:*")
     else:
         yield Finding("permissions", "ok", "took a lock, waited for it and released it; may use queues")
+
+
+def _may_subscribe(lw: Client) -> bool:
+    """A client that may not still works, so no call's outcome tells."""
+    session, is_subscribed = lw._hub.session(), threading.Event()
+    session.wakeups.watch(session.prefix + b":doctor", b"doctor", is_subscribed.set)
+    return is_subscribed.wait(_SUBSCRIBED_WITHIN)
 
 
 def _latency(lw: Client) -> Iterator[Finding]:
