@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from latchwork._messages.store import Caller
 from latchwork._redis.session import Session
 from latchwork._registry import presence
 from tests.cron.rig import ServerClock
@@ -11,9 +12,14 @@ from tests.cron.rig import ServerClock
 
 @pytest.fixture
 def clock(server, namespace, cleanup):
-    clock = ServerClock(server, namespace)
+    async def send(*args, **options):
+        with clock.request():
+            return await plain_send(*args, **options)
+
+    clock, plain_send = ServerClock(server, namespace), Caller.send
     skew = property(lambda session: clock.skew, lambda session, value: None)
     cleanup.enter_context(mock.patch.object(Session, "skew", skew, create=True))
+    cleanup.enter_context(mock.patch.object(Caller, "send", send))
     return clock
 
 
