@@ -134,10 +134,11 @@ def test_worker_with_cron_off_declares_nothing(client):
 
 
 def test_shutdown_lets_a_run_finish_within_the_grace(deploy, clock, job, gate):
+    started = threading.Event()
     clock.set(at(1, 7))
-    stop = deploy(DAILY, lambda: gate.wait())
+    stop = deploy(DAILY, lambda: (started.set(), gate.wait()))
     clock.set(at(1))
-    eventually(lambda: job().running)
+    assert started.wait(20)  # the server shows the run sooner, while a stop would still hand it back
     threading.Timer(0.2, gate.set).start()
     stop()
     assert history(job()) == [("done", at(1))]
@@ -164,10 +165,11 @@ def test_async_run_that_outlasts_the_grace_is_handed_on_unless_at_most_once(depl
 
 
 def test_thread_that_outlasts_the_grace_keeps_its_run(deploy, clock, job, gate):
+    started = threading.Event()
     clock.set(at(1, 7))
-    stop = deploy(DAILY, lambda: gate.wait(), grace=0)
+    stop = deploy(DAILY, lambda: (started.set(), gate.wait()), grace=0)
     clock.set(at(1))
-    eventually(lambda: job().running)
+    assert started.wait(20)
     deploy(DAILY, idle)
     stop()
     clock.set(at(2))
@@ -239,10 +241,11 @@ def test_old_schedule_rules_again_when_the_new_process_is_killed(deploy, clock, 
 
 @pytest.mark.parametrize("at_most_once", [False, True])
 def test_run_that_was_taken_for_crashed_goes_on_record_as_done(deploy, clock, job, proxy, gate, at_most_once):
+    started = threading.Event()
     clock.set(at(1, 7))
-    deploy(DAILY, lambda: gate.wait(), url=proxy.url, at_most_once=at_most_once)
+    deploy(DAILY, lambda: (started.set(), gate.wait()), url=proxy.url, at_most_once=at_most_once)
     clock.set(at(1))
-    eventually(lambda: job().running)
+    assert started.wait(20)  # the server shows the run before its claim has passed the proxy
     proxy.refuse()
     deploy(DAILY, idle, at_most_once=at_most_once)
     again = [] if at_most_once else [("done", at(1))]

@@ -49,7 +49,7 @@ def test_restarts_do_not_reset_an_interval(deploy, clock, job):
 
 
 def test_two_weeks_of_ticks_become_one_run_and_one_range(come_back, job):
-    come_back(at(1, 7, 59, 59), at(15), "*/5 * * * * *")
+    come_back(at(1, 7, 59, 55), at(15), "*/5 * * * * *")  # the first worker has 5 s to leave before a tick
     eventually(lambda: len(job().history) >= 2)
     missed, run = job().history[::-1][:2]
     assert (missed.status, run.status) == ("missed", "done")

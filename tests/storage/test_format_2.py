@@ -275,6 +275,10 @@ def test_a_job_keeps_its_history_and_its_runs(lw):
     assert job.cancel() == 1
 
 
+def is_relayed(lw):
+    return any(one.database == "app.db" and one.set_aside and not one.waiting for one in lw.outboxes())
+
+
 def check_relayed(lw, name, file):
     queue = lw.queue(name)
     with closing(sqlite3.connect(file)) as database:
@@ -295,9 +299,7 @@ def test_sqlalchemys_rows_are_applied_once(lw, tmp_path):
     engine = sqlalchemy.create_engine(f"sqlite:///{file}?timeout=30")
     Outbox(lw, engine).create_table()
     with lw.running():
-        eventually(
-            lambda: [one for one in lw.outboxes() if one.database == "app.db" and one.set_aside and not one.waiting]
-        )
+        eventually(lambda: is_relayed(lw))
     engine.dispose()
     check_relayed(lw, "sqlalchemy", file)
 
@@ -318,6 +320,7 @@ def run_djangos_tasks(url, file):
     before = results()
     with lw.running():
         eventually(lambda: results()["ready"][0] == results()["in the outbox"][0] == "SUCCESSFUL")
+        eventually(lambda: is_relayed(lw))  # a task can finish before its row is deleted
     return before, results()
 
 

@@ -93,15 +93,17 @@ def test_rolling_deploy_keeps_one_holder_every_message_and_each_tick_once(spawn,
     for child in children[2:4]:
         child.tell()
         child.result()
-    last, handled_last = client.queue("q"), []
+    last, handled_last, ticked_last = client.queue("q"), [], []
     last.handler(lambda message: handled_last.append(tuple(message.body)))
+    # One of the two may have handed a tick back after the other had run a later one.
+    client.every(INTERVAL, name="job", missed="all", overlap="allow")(lambda tick: ticked_last.append(tick.due))
     with client.running():
-        eventually(lambda: is_empty(last))
+        eventually(lambda: is_empty(last) and ticked_last)
 
     runs = sorted(seen("handled"), key=lambda run: run[1])
     assert Counter([body for body, _, _ in runs] + handled_last) == Counter(seen("sent"))
     assert all(earlier[2] <= later[1] for earlier, later in pairwise(runs))
-    ticks = sorted(seen("ticked"))
+    ticks = sorted(seen("ticked") + ticked_last)
     assert ticks == [ticks[0] + n * INTERVAL for n in range(len(ticks))]
 
 
