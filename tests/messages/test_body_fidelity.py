@@ -391,9 +391,9 @@ def test_size_is_refused_before_memory_is_spent(spawn, url, namespace):
 
 def test_times_and_durations_of_other_libraries_set_when_a_message_is_due(client):
     queue = client.queue("q")
-    assert queue.send(1, at=MOMENT).due == datetime(2030, 1, 1, 19, 4, 5, 6, UTC)
-    second_time = pendulum.datetime(2030, 10, 27, 2, 30, tz="Europe/Berlin", fold=1)
-    assert queue.send(1, at=second_time).due == datetime(2030, 10, 27, 1, 30, tzinfo=UTC)
+    assert queue.send(1, at=MOMENT.set(year=2130)).due == datetime(2130, 1, 1, 19, 4, 5, 6, UTC)
+    second_time = pendulum.datetime(2130, 10, 29, 2, 30, tz="Europe/Berlin", fold=1)
+    assert queue.send(1, at=second_time).due == datetime(2130, 10, 29, 1, 30, tzinfo=UTC)
     now = queue.send(1).due
     for delay in pendulum.duration(hours=1), Decimal(3600), Count(3600):
         assert 3600 <= (queue.send(1, delay=delay).due - now).total_seconds() < 3660
@@ -413,7 +413,7 @@ class StampedLate:
 
 def send_while_frozen(url, namespace, library, model):
     freeze = freezegun.freeze_time if library == "freezegun" else time_machine.travel
-    with latchwork.Client(url, namespace=namespace) as lw, freeze(datetime(2031, 5, 6, tzinfo=UTC)):
+    with latchwork.Client(url, namespace=namespace) as lw, freeze(datetime(2131, 5, 6, tzinfo=UTC)):
         now = datetime.now(UTC)
         for kind, body in (model, model(now, now.date())), (datetime, now), (list[datetime], [now]):
             lw.queue("q", kind).send(body)
@@ -427,7 +427,7 @@ def send_while_frozen(url, namespace, library, model):
 @pytest.mark.parametrize("model", [Stamped, StampedLate])
 @pytest.mark.parametrize("library", ["freezegun", "time-machine"])
 def test_bodies_and_locks_work_under_a_frozen_clock(spawn, url, namespace, library, model):
-    assert spawn(send_while_frozen, url, namespace, library, model).result() == 2031
+    assert spawn(send_while_frozen, url, namespace, library, model).result() == 2131
 
 
 class Session(BaseModel):

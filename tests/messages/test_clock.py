@@ -1,5 +1,6 @@
 """A server whose clock is a day ahead for a moment, and is then put right."""
 
+import re
 import struct
 import threading
 import time
@@ -61,7 +62,8 @@ def test_what_was_sent_or_postponed_by_the_wrong_clock_runs_in_time(client, set_
         eventually(lambda: len(handled) == 251)
     assert [one.body for one in queue.messages()] == ["tomorrow", "at a chosen time"]
     assert list(queue.messages())[1].due == chosen
-    assert "clock has been put back by 864" in caplog.text
+    (step,) = re.findall(r"clock has been put back by (\d+) s", caplog.text)
+    assert DAY - 30 < int(step) <= DAY + 1  # less the time that passed until it was noticed
 
 
 def test_claim_of_a_worker_that_died_meanwhile_lapses_in_time(client, set_clock):
@@ -112,7 +114,9 @@ def test_job_goes_on_and_fires_no_tick_twice(client, set_clock, caplog):
         put_right_at = time.time()
         eventually(lambda: put_right_at + 0.2 < ticks[-1] < time.time())
         early = [tick for tick in ticks if tick > time.time() + DAY / 2]
-        set_clock(early[2] - time.time())  # tomorrow, in truth
+        # The server remembers the early ticks only back to the last missed one, and a stall can miss any of them.
+        last_missed = max(one.last_due for one in client.job("job").history if one.status == "missed")
+        set_clock(last_missed.timestamp() + 0.3 - time.time())  # tomorrow, in truth
         eventually(lambda: ticks[-1] > early[-1])
     assert len(ticks) == len(set(ticks))
     assert "clock has been put back" in caplog.text

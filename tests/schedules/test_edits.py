@@ -134,7 +134,7 @@ def test_a_handler_that_starts_its_schedule_anew_at_its_own_tick_does_not_double
 
 def test_another_spelling_keeps_a_tick_that_is_due(rig):
     rig.queue.schedule(None, id="a", cron="@hourly")
-    rig.box.advance(3601)
+    rig.box.advance(rig.queue.get_schedule("a").next_run + timedelta(seconds=1) - rig.box.now)
     rig.queue.schedule(None, id="a", cron="0 0  * * * ?", tz="utc")
     assert len(runs(rig, 0)) == 1
 
@@ -226,10 +226,13 @@ def test_a_tick_that_less_jitter_would_put_in_the_past_is_due_at_once(rig, optio
     rig.serve()
     terms, _ = save_with_much_jitter(rig, **options)
     rig.box.advance(200)
+    before = rig.box.now  # real time passes too
     for jitter in *jitters, 0:
         rig.queue.schedule(None, jitter=jitter, **terms)
+    after = rig.box.now
     rig.box.advance(1000)
-    assert rig.ticks() == [200, 1100]
+    assert rig.ticks()[1:] == [1100]
+    assert before <= rig.seen[0].due <= after
 
 
 @pytest.mark.parametrize(("missed", "runs"), [("latest", 1), ("skip", 0)])
@@ -246,7 +249,10 @@ def test_less_jitter_keeps_each_of_several_ticks_that_it_overtakes(rig):
     rig.serve()
     terms, _ = save_with_much_jitter(rig, every=40, missed="all")
     rig.box.advance(200)
+    before = rig.box.now
     rig.queue.schedule(None, **terms)
+    after = rig.box.now
     rig.box.advance(30)
-    assert rig.ticks() == [200, 200, 200, 220]
+    assert rig.ticks()[3:] == [220]
+    assert all(before <= message.due <= after for message in rig.seen[:3])
     assert len({message.id for message in rig.seen}) == 4

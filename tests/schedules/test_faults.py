@@ -11,7 +11,6 @@ from tests.support.waiting import eventually
 def due_now(queue, count, body="old"):
     start = datetime.now(UTC)
     queue.schedule_many(latchwork.Recurring(body, id=n, every=3600, start=start) for n in range(count))
-    return start
 
 
 def stall_with_a_batch_in_hand(client, queue):
@@ -36,11 +35,10 @@ def test_another_worker_goes_on_for_one_that_stalls_and_its_late_answer_doubles_
 
 def test_ticks_that_were_worked_out_before_an_edit_are_not_issued(client):
     queue = client.queue("reports")
-    start = due_now(queue, 120)
+    due_now(queue, 120)
     go_on = stall_with_a_batch_in_hand(client, queue)
-    queue.schedule_many(
-        latchwork.Recurring("new", id=n, every=7200, start=start.replace(year=2200)) for n in range(120)
-    )
+    later = datetime(2200, 1, 1, tzinfo=UTC)
+    queue.schedule_many(latchwork.Recurring("new", id=n, every=7200, start=later) for n in range(120))
     go_on()
     assert queue.stats().pending == 0
 
