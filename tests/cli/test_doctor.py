@@ -38,7 +38,7 @@ def test_missing_permissions_and_their_fix(cli, own_server):
     server.redis.execute_command("ACL", "SETUSER", "app", "reset", "on", ">pw", *fix.split()[3:])
     assert findings(cli, "--url", url)["permissions"]["status"] == "ok"
     server.redis.execute_command("ACL", "SETUSER", "app", "resetchannels")
-    assert "may not subscribe" in findings(cli, "--url", url)["permissions"]["detail"]
+    assert "could not subscribe" in findings(cli, "--url", url)["permissions"]["detail"]
 
 
 def test_user_who_may_only_read_queues(cli, own_server, namespace):

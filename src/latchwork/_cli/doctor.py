@@ -85,8 +85,10 @@ def _permissions(lw: Client) -> Iterator[Finding]:
     # A script needs write access to each key that it names, so this tests a send's keys and leaves no queue behind.
     lw.queue("doctor").stats()
     if not _may_subscribe(lw):
-        detail = "this user may not subscribe, so waiters and workers wake late"
-        yield Finding("permissions", "warn", detail, f"give this user +@pubsub &{lw.namespace}:*")
+        detail = f"could not subscribe within {_SUBSCRIBED_WITHIN} s, so waiters and workers wake late"
+        yield Finding(
+            "permissions", "warn", detail, f"if the servers are up, give this user +@pubsub &{lw.namespace}:*"
+        )
     else:
         yield Finding("permissions", "ok", "took a lock, waited for it and released it; may use queues")
 
