@@ -146,6 +146,25 @@ def test_client_with_a_worker_logs_a_loss_once(own_server, connect, caplog):
     assert len(losses(caplog)) == 1
 
 
+def test_loss_that_the_worker_has_logged_is_not_blamed_on_a_later_server_by_its_idle_client(
+    own_server, connect, caplog
+):
+    server = own_server()
+    client = connect(server.url)
+    queue = client.queue("q")
+    queue.handler(lambda message: None)
+    with client.running():
+        queue.send("forgotten")
+        onlooker = connect(server.url).queue("q")
+        eventually(lambda: onlooker.stats().done)
+        server.restart()
+        eventually(lambda: losses(caplog))
+    server.snapshot()
+    server.restart(from_snapshot=True)
+    queue.send("new")
+    assert len(losses(caplog)) == 1
+
+
 @pytest.mark.slow
 def test_empty_primary_that_is_about_to_be_replaced_is_no_loss(own_server, connect, caplog):
     group = own_server(kind=SentinelGroup, proxied=True, failure_timeout=20)

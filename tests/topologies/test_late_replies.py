@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import time_machine
 
+from latchwork import Unavailable
 from tests.support.proxy import Proxy
+from tests.support.servers import Cluster, SentinelGroup
 from tests.support.waiting import eventually
 from tests.topologies.test_forgetting import losses
 
@@ -31,6 +33,33 @@ def test_change_is_made_once_if_its_server_is_replaced_before_its_reply_is_read(
         sending.result()
         assert [message.body for message in queue.messages()] == ["first", "slow reply"]
         assert losses(caplog) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [SentinelGroup, Cluster])
+def test_change_that_a_promotion_has_lost_before_its_reply_is_read_is_made_again(
+    own_server, connect, monkeypatch, kind
+):
+    servers = own_server(kind=kind, proxied=True)
+    client = connect(servers.url)
+    queue, primary = client.queue("q"), servers.primary_of("{queue:q}")
+    replica = next(node for node in servers.nodes if node.follows(primary))
+    queue.send("kept")
+    servers.network.cut(primary, replica)
+    queue.cancel("none")  # returns once the replica is excused
+    runtime = client._hub.session().blocking
+
+    def stall_through_a_failover(*request):
+        monkeypatch.undo()
+        reply = runtime.exchange(*request)
+        primary.kill()
+        servers.wait_replaced(primary)
+        eventually(lambda: replica.address in [one.address for one in client.servers()], ignoring=Unavailable)
+        return reply
+
+    monkeypatch.setattr(runtime, "exchange", stall_through_a_failover)
+    queue.send("late")
+    assert [message.body for message in queue.messages()] == ["kept", "late"]
 
 
 def test_span_of_a_loss_has_the_change_whose_reply_came_late(own_server, connect, caplog):

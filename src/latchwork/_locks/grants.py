@@ -174,18 +174,22 @@ class Grant(Renewable):
             # The release has left a mark, so this puts nothing back. It only asks who else has had the lock.
             with suppress(LatchworkError):
                 verdict = await runtime.call(*self.lock.put_back(self, 0, replacement), 0)
-        if forgotten := self.as_forgotten(verdict, may_be_released=is_repeat):
+        if forgotten := self.as_forgotten(verdict, replacement, may_be_released=is_repeat):
             self.session.losses.report([forgotten])
         self.loss = "" if is_repeat and verdict == store.GONE else _LOSSES.get(verdict, "")
 
-    def as_forgotten(self, verdict: bytes, *, may_be_released: bool) -> ForgottenLease | None:
+    def as_forgotten(
+        self, verdict: bytes, replacement: Replacement | None, *, may_be_released: bool
+    ) -> ForgottenLease | None:
         """The evidence, if the answer to a put-back shows that the server has forgotten this grant."""
+        era = replacement.era if replacement else b""
         if not may_be_released and clock() < self.deadline:
             is_forgotten = verdict in (store.RESTORED, store.OVERTAKEN)
-            return ForgottenLease(self.key, self.since, self.confirmed_at) if is_forgotten else None
+            return ForgottenLease(self.key, self.since, self.confirmed_at, era) if is_forgotten else None
         # Once it has been released or has run out, later grants are in order. Then only the grant itself can be seen to
         # be missing: the server knows of no token as late as ours.
-        return ForgottenLease(self.key, self.since, self.since) if self.token and verdict == store.RESTORED else None
+        is_forgotten = bool(self.token) and verdict == store.RESTORED
+        return ForgottenLease(self.key, self.since, self.since, era) if is_forgotten else None
 
     def _log_loss(self) -> None:
         name = self.lock.name
@@ -261,16 +265,16 @@ class Grants:
             grant.may_be_put_back |= bool(replacement)
             if grant.is_held():
                 call = grant.lock.put_back(grant, ttl, replacement) if replacement else grant.lock.renewal(grant, ttl)
-                requests.append((grant, call, ttl, bool(replacement)))
+                requests.append((grant, call, ttl, replacement))
         timeout = (min(grant.deadline for grant in grants) - sent_at) / 2
         verdicts = store.verdicts(self.session, [call for _, call, _, _ in requests], timeout)
 
         forgotten = []
-        for (grant, _, ttl, is_put_back), verdict in zip(requests, verdicts, strict=True):
+        for (grant, _, ttl, replacement), verdict in zip(requests, verdicts, strict=True):
             if verdict:
-                if evidence := grant.as_forgotten(verdict, may_be_released=grant.is_over):
+                if evidence := grant.as_forgotten(verdict, replacement, may_be_released=grant.is_over):
                     forgotten.append(evidence)
-                self._heed(grant, verdict, sent_at, ttl, is_put_back)
+                self._heed(grant, verdict, sent_at, ttl, is_put_back=bool(replacement))
         if forgotten:
             self.session.losses.report(forgotten)
 

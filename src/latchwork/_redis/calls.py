@@ -130,7 +130,7 @@ class BaseRuntime(ABC):
                     reply = await reply
                 if not isinstance(reply, Exception):
                     if topology.replacements.latest and script.durable and script.repeat:
-                        topology.replacements.refuse_late_reply(server)
+                        topology.replacements.refuse_late_reply(layout, keys[0])
                     return reply
                 if isinstance(reply, NoScriptError) and loaded:
                     loaded = False

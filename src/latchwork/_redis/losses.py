@@ -41,6 +41,8 @@ class ForgottenLease(NamedTuple):
     key: bytes
     granted_at: float
     confirmed_at: float
+    era: bytes
+    """Of the server that lacked it."""
 
 
 @dataclass
@@ -49,9 +51,17 @@ class LossLog:
 
     began: float = field(default_factory=clock)
     eras: list[bytes] = field(default_factory=list)
+    """Of the servers that lacked something."""
+    spans: dict[bytes, tuple[float, float]] = field(default_factory=dict)
+    """Of what was lost, by the era of the server that had acknowledged it."""
 
     def has(self, era: bytes) -> bool:
         return any(continues(era, other) or continues(other, era) for other in self.eras)
+
+    def has_under_earlier_server(self, change: Missing, receipt: Receipt) -> bool:
+        """An idle session may never have met the server that lost its change. The next one is not to blame."""
+        span = self.spans.get(receipt.era)
+        return bool(span and span[0] <= change.answered_at <= span[1]) and not self.has(change.server.era)
 
 
 @dataclass
@@ -80,19 +90,18 @@ class Losses:
         """Look for the receipts on a new server, before this client's own calls can write over them."""
         if new_servers and self._layout:
             self.receipts.doubt(self._layout, layout, new_servers, self._reached)
-        missing = list(self.receipts.find_missing(layout, moves))
-        reached = self._reached | {server.address: server for server in layout.servers if server.info}
-        with self._mutex:  # by the old layout, a `report` in between would take the new server for a deposed one
-            self._layout = layout
-            self._reached = {one.address: reached[one.address] for one in layout.servers if one.address in reached}
-            for change in missing:
-                self._suspect(change)
-            self._conclude()
+        missing: list[Missing] = []
+        try:
+            missing.extend(self.receipts.find_missing(layout, moves))
+        finally:  # what has been found is not looked for again
+            self._adopt(layout, missing)
 
     def report(self, leases: Iterable[ForgottenLease]) -> None:
-        for key, granted_at, confirmed_at in leases:
+        for key, granted_at, confirmed_at, era in leases:
             owner = self._layout and self._layout.owner_of(key)
-            if server := self._reached.get(owner.address) if owner else None:
+            server = self._reached.get(owner.address) if owner else None
+            # The reply may have been read only after its server's loss was logged, and the next server was found.
+            if server and (continues(server.era, era) or not self._logged.has(era)):
                 offset = server.time_offset
                 self._suspect(Missing(server, granted_at + offset - MARGIN, confirmed_at + offset))
         self._conclude()
@@ -106,7 +115,19 @@ class Losses:
         found: list[Any] = await runtime.call(_READ, self._keys, (), 0)
         return {address.decode(): (instant(since), instant(until)) for address, since, until in found}
 
+    def _adopt(self, layout: Layout, missing: list[Missing]) -> None:
+        reached = self._reached | {server.address: server for server in layout.servers if server.info}
+        with self._mutex:  # by the old layout, a `report` in between would take the new server for a deposed one
+            self._layout = layout
+            self._reached = {one.address: reached[one.address] for one in layout.servers if one.address in reached}
+            for change in missing:
+                self._suspect(change)
+            self._conclude()
+
     def _suspect(self, change: Missing) -> None:
+        if change.receipt and self._logged.has_under_earlier_server(change, change.receipt):
+            self.receipts.forget([change.receipt])
+            return
         # Others' changes were lost too, up to the restart, or at the latest until now.
         server, now = change.server, clock() + change.server.time_offset
         started = int(server.info.get("server_time_usec", 0)) / MICRO - int(server.info.get("uptime_in_seconds", 0)) + 1
@@ -142,6 +163,9 @@ class Losses:
 
     def _announce(self, era: bytes, loss: _Loss) -> None:
         self.receipts.forget(loss.receipts)
+        for receipt in loss.receipts:
+            if not continues(era, receipt.era):  # a server that is slow to start is searched more than once
+                self._logged.spans.setdefault(receipt.era, (loss.since, loss.until))
         span = int(loss.since * MICRO), int(loss.until * MICRO)
         if not self._logged.has(era):
             self._logged.eras.append(era)

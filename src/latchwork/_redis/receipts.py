@@ -30,6 +30,8 @@ class Receipt(NamedTuple):
     key: bytes
     caller: bytes
     number: int
+    era: bytes
+    """Of the last server that is known to have had it."""
 
 
 class Missing(NamedTuple):
@@ -54,8 +56,8 @@ class _Acknowledged(NamedTuple):
 class _Origin(NamedTuple):
     """What was known of a key when a new server was found."""
 
-    time_offset: float
-    """Of the server that had acknowledged its changes."""
+    server: Server
+    """The one that had acknowledged its changes."""
     left: Server | None
     """The new server, if the key has meanwhile left that one's shard."""
 
@@ -84,8 +86,7 @@ class Receipts:
             owner = earlier.owner_of(key) or new[0]
             successor = successors.get(owner.address)
             has_left = successor in new and successor is not layout.owner_of(key)
-            offset = reached.get(owner.address, new[0]).time_offset
-            self._unchecked[key] = _Origin(offset, successor if has_left else None)
+            self._unchecked[key] = _Origin(reached.get(owner.address, new[0]), successor if has_left else None)
 
     def find_missing(self, layout: Layout, moves: Moves) -> Iterator[Missing]:
         """Of those in doubt. One whose server does not answer is left for the next survey."""
@@ -112,14 +113,15 @@ class Receipts:
 
     def forget(self, receipts: Iterable[Receipt]) -> None:
         """Their loss has been logged, so the next server must not be blamed for it too."""
-        for key, caller, number in receipts:
+        for key, caller, number, _ in receipts:
             if (last := self._last.get((key, caller))) and _Acknowledged(*last).number == number:
                 self._last.pop((key, caller), None)
 
     def _compare(
         self, server: Server, key: bytes, callers: dict[bytes, _Acknowledged], reply: list[bytes | None]
     ) -> Iterator[Missing]:
-        offset, left = self._unchecked.pop(key)
+        origin, left = self._unchecked.pop(key)
+        offset = origin.time_offset
         stored_format, sweep, *stored = reply
         sweep_due = int.from_bytes((sweep or b"")[:8]) / MICRO  # release 0.1.0 writes 0 during a long sweep
         # No receipt has been swept since then.
@@ -134,5 +136,5 @@ class Receipts:
                 if swept_at < sent_at:  # it remembers that sweep
                     since = max(since, swept_at - MARGIN)
             if is_lost:
-                receipt = Receipt(key, caller, last.number)
+                receipt = Receipt(key, caller, last.number, origin.era)
                 yield Missing(left or server, min(since, sent_at), last.answered_at + offset, receipt)

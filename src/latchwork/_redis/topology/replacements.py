@@ -36,6 +36,7 @@ class Replacements:
         self._pool = pool
         self._threads = threads
         self._prefix = prefix.decode()
+        self._layout: Layout | None = None
         self._eras: dict[Address, bytes] | None = None
         self._unseen: set[Address] = set()
         """The primaries of the first layout that have not been reached yet."""
@@ -60,13 +61,15 @@ class Replacements:
         replacement = self.latest.get(address)
         return replacement.pause_ends - clock() if replacement else -math.inf
 
-    def refuse_late_reply(self, server: Server) -> None:
-        """Have a request repeated if the server that has just answered it is already known to have been replaced.
+    def refuse_late_reply(self, sent_by: Layout, key: bytes) -> None:
+        """Have a request repeated if its reply has just been read, and another server is known to have its key by now.
 
-        The new one may lack the change, and was searched for receipts too early for that to show.
+        That one may lack the change, and was searched for receipts too early for it to show.
         """
-        if server.era and not any(continues(era, server.era) for era in (self._eras or {}).values()):
-            raise Transient(f"the server at {server.address} was replaced before its reply was read")
+        if (layout := self._layout) and layout is not sent_by:
+            then, now = sent_by.owner_of(key), layout.owner_of(key)
+            if then and now and (era := (self._eras or {}).get(now.address)) and not continues(era, then.era):
+                raise Transient(f"the server at {then.address} was replaced before its reply was read")
 
     def observe(self, layout: Layout) -> list[Server]:
         """Compare a layout that is not yet in use with the last. Returns the servers that are new or still starting."""
@@ -75,6 +78,7 @@ class Replacements:
             self._unseen = {server.address for server in layout.servers}
         # One that is out of reach keeps its era until it shows another.
         self._eras = {server.address: server.era or before.get(server.address, b"") for server in layout.servers}
+        self._layout = layout
         self._refusals = {address: one for address, one in self._refusals.items() if address in self._eras}
         self.latest = {address: one for address, one in self.latest.items() if address in self._eras}
         seen = [server for server in layout.servers if server.era]
