@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -39,6 +41,12 @@ def test_interrupted_demo_leaves_nothing(start, number):
     assert "Traceback" not in process.stderr.read()
     eventually(lambda: not processes_with(folder))
     assert list(folder.iterdir()) == []
+
+
+def test_process_that_an_interrupt_has_orphaned_ends_without_beginning(server):
+    command = [sys.executable, "-m", "latchwork._cli.demo.actors", "counter", server.url, "0"]
+    orphan = subprocess.run(command, input="", capture_output=True, text=True, timeout=30, check=True)
+    assert (orphan.stdout, orphan.stderr) == ("", "")
 
 
 def test_wrong_observation_fails_the_demo(cli, monkeypatch):

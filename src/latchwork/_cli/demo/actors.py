@@ -140,4 +140,5 @@ def _take_cues() -> None:
 if __name__ == "__main__":
     logging.disable()  # the failures are staged
     threading.Thread(target=_take_cues, daemon=True).start()
+    _cues.acquire()  # never comes if the director was interrupted while it started this process
     globals()[sys.argv[1]](Client(sys.argv[2]), *sys.argv[3:])

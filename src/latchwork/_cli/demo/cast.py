@@ -38,6 +38,7 @@ class Cast:
         listener = threading.Thread(target=self._hear, args=[process], daemon=True)
         listener.start()
         self._cleanup.callback(self._end, process, listener)
+        self.cue(process.pid)  # to begin, now that it is sure to be ended before its pipes and its server are
         return process.pid
 
     def cue(self, *pids: int) -> None:
