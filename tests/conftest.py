@@ -3,7 +3,6 @@
 Most tests take `lw`, and so run once with each client. An `async def` test simply works.
 """
 
-import gc
 import os
 import uuid
 from contextlib import ExitStack, suppress
@@ -39,10 +38,6 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("topology") != "single":
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("own_server")])
         items[:] = [item for item in items if not item.get_closest_marker("own_server")]
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or a full collection goes through all that the tests import, and stalls the threads that renew leases
 
 
 @pytest.fixture(scope="session")

@@ -148,7 +148,9 @@ def test_ctrl_c_takes_a_blocked_thread_out_of_the_queue(client, spawn, url, name
     assert client.lock("a").try_acquire()
 
 
-def test_forgotten_lease_is_held_until_close_which_leaves_no_thread(connect_lw, client):
+def test_forgotten_lease_is_held_until_close_which_leaves_no_thread(connect_lw, client, cleanup):
+    gc.freeze()  # or on a busy machine the collection below could outlast the lease
+    cleanup.callback(gc.unfreeze)
     before = set(threading.enumerate())
     lw = connect_lw()
     lw.lock("a", ttl=1.2).acquire()
