@@ -16,7 +16,8 @@ from tests.leaks import leaks
 from tests.support.blocking import BackgroundLoop, Blocking
 from tests.support.processes import Child
 from tests.support.proxy import Proxy
-from tests.support.servers import TOPOLOGIES, Server
+from tests.support.servers import HOST, TOPOLOGIES, Server
+from tests.support.waiting import eventually
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
@@ -97,6 +98,19 @@ def own_server(cleanup, namespace):
         servers = cleanup.enter_context(kind(*config, **options))
         cleanup.callback(check, servers)
         return servers
+
+    return start
+
+
+@pytest.fixture
+def replicated(own_server):
+    """`replicated(*config, replicas=1)` starts a primary that nothing watches. Returns it, and then its replicas."""
+
+    def start(*config, replicas=1):
+        primary = own_server(*config)
+        followers = [own_server(f"replicaof {HOST} {primary.port}") for _ in range(replicas)]
+        eventually(lambda: all(follower.follows(primary) for follower in followers))
+        return primary, *followers
 
     return start
 

@@ -105,6 +105,13 @@ class Proxy:
         return self._cut([link for link in self._links if link.subscriber or not subscribers_only])
 
     @_on_loop
+    def switch_to(self, server):
+        """Lead to another server, as a managed service's address does after a failover. Open connections are cut."""
+        self._target = server.own_port
+        self._cut(list(self._links))
+        self._release()
+
+    @_on_loop
     def refuse(self):
         """Cut every connection, and refuse new ones."""
         if self._listener:

@@ -63,6 +63,7 @@ class Load:
         self.stopping = threading.Event()
         self._holders = []
         self._numbers = itertools.count()
+        self.threads = []
         self._rounds = {}
         client.queue("load").handler(lambda message: self.handled.append(message.body))
         client.every(1, name="load")(lambda tick: self.ticks.append(tick.due))
@@ -90,8 +91,14 @@ class Load:
     def goes_on(self):
         """Wait until every thread, the worker and the job have got further."""
         rounds, handled, ticks = dict(self._rounds), len(self.handled), len(self.ticks)
-        eventually(lambda: all(self._rounds[name] > done + 3 for name, done in rounds.items()), 60)
+        eventually(lambda: self._have_passed(rounds), 60)
         eventually(lambda: len(self.handled) > handled and len(self.ticks) > ticks, 60)
+
+    def _have_passed(self, rounds):
+        for thread in self.threads:
+            if thread.done():
+                thread.result()  # raises what ended it
+        return all(self._rounds[name] > done + 3 for name, done in rounds.items())
 
 
 @contextmanager
@@ -102,7 +109,7 @@ def under_load(client):
         stack.enter_context(client.lock("held throughout", ttl=40))
         stack.enter_context(client.running())
         pool = stack.enter_context(ThreadPoolExecutor(4))
-        threads = [pool.submit(load.repeat, step, face) for step in (load.contend, load.send) for face in faces]
+        load.threads = [pool.submit(load.repeat, step, face) for step in (load.contend, load.send) for face in faces]
         try:
             load.goes_on()
             yield load
@@ -112,10 +119,7 @@ def under_load(client):
             raise
         finally:
             load.stopping.set()
-            for thread in threads:
-                if thread.done():
-                    thread.result()
-        for thread in threads:
+        for thread in load.threads:
             thread.result(60)
         eventually(lambda: set(load.sent) <= set(load.handled), 60)
     assert load.overlaps == []

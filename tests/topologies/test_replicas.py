@@ -10,17 +10,6 @@ from tests.support.servers import HOST
 from tests.support.waiting import eventually
 
 
-@pytest.fixture
-def replicated(own_server):
-    def start(*config, replicas=1):
-        primary = own_server(*config)
-        followers = [own_server(f"replicaof {HOST} {primary.port}") for _ in range(replicas)]
-        eventually(lambda: all(follower.follows(primary) for follower in followers))
-        return primary, *followers
-
-    return start
-
-
 def test_by_default_every_change_waits_for_every_replica(replicated, connect_lw):
     primary, _, slow = replicated(replicas=2)
     client = connect_lw(primary.url)

@@ -170,6 +170,9 @@ class Grant(Renewable):
         if verdict not in _LOSSES or clock() >= self.deadline:
             return
         replacement = self.grants.recovery.since(self.key, self.confirmed_at)
+        history = replacement and replacement.history
+        if is_repeat and verdict == store.GONE and history and history.has_kept(self.since, self.deadline):
+            return  # an earlier copy of the release has landed, so any later grant is in order
         if replacement and verdict == store.GONE:
             # The release has left a mark, so this puts nothing back. It only asks who else has had the lock.
             with suppress(LatchworkError):

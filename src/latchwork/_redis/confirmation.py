@@ -1,11 +1,13 @@
 """The commands that follow a change on its connection, and whether their replies confirm it."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from latchwork._redis.dialer import pack
 from latchwork._redis.faults import Transient, Unconfirmed, diagnose
+from latchwork._redis.history import History
 from latchwork._redis.target import Address
 from latchwork.errors import ConfigError
 
@@ -13,6 +15,7 @@ _WAIT_MS = b"1000"
 _BRIEF_WAIT_MS = b"250"
 
 _LINK = re.compile(rb"\nslave\d+:ip=([^,]*,port=\d+),state=(\w+)(?:,offset=(\d+),lag=(\d+))?")
+_OFFSET = re.compile(rb"\nmaster_repl_offset:(\d+)")
 _SYNCS = re.compile(rb"\nsync_(?:full|partial_ok):(\d+)")
 
 
@@ -85,7 +88,14 @@ class ByName:
     count = 2
 
     def __init__(
-        self, address: Address, required: Collection[str], surveyed: Attached, mute: set[str], *, has_excused: bool
+        self,
+        address: Address,
+        required: Collection[str],
+        surveyed: Attached,
+        mute: set[str],
+        history: History,
+        *,
+        has_excused: bool,
     ) -> None:
         """`mute` is given the names of those that are asked to confirm, and have never yet acknowledged anything."""
         self.needed = len(required)
@@ -94,6 +104,7 @@ class ByName:
         self._excused_links = {name: link for name, link in surveyed.links.items() if name not in required}
         self._syncs = surveyed.syncs if has_excused else 0
         self._mute = mute
+        self._history = history
         # A brief wait where the next survey may well excuse someone.
         is_sound = all((link := surveyed.links.get(name)) and link.offset and link.lag < 2 for name in required)
         wait = pack((b"WAIT", b"%d" % self.needed, _WAIT_MS if is_sound else _BRIEF_WAIT_MS))
@@ -111,6 +122,9 @@ class ByName:
             return Unconfirmed(_shortfall(confirmed, self.needed, self._address))
         if syncs != self._syncs or self._has_changed(links, confirmed):
             return Unconfirmed(f"the replicas of {self._address} changed while they were confirming a write")
+        # The primary's own offset also covers the later writes of others, which a replica need not have.
+        offsets = [links[name].offset for name in self._required] or map(int, _OFFSET.findall(info))
+        self._history.note_confirmed(min(offsets, default=math.inf))
         return None
 
     def _has_changed(self, links: Mapping[str, Link], confirmed: int) -> bool:

@@ -16,6 +16,7 @@ from latchwork._redis import requirements
 from latchwork._redis.confirmation import Attached, ByCount, ByName, Confirmation, read_attached, refused_wait
 from latchwork._redis.era import read_era
 from latchwork._redis.faults import TimedOut, Transient, Unsent, diagnose
+from latchwork._redis.history import History
 from latchwork._redis.pool import Pool
 from latchwork._redis.target import Address
 from latchwork._redis.topology import rule
@@ -43,6 +44,14 @@ class Info(NamedTuple):
     time_offset: float
 
 
+class _Known(NamedTuple):
+    """What earlier surveys saw of a primary."""
+
+    era: bytes
+    replicas: Replicas
+    history: History
+
+
 class Inspector:
     def __init__(self, pool: Pool, threads: Threads, replicas: int | None, allow_eviction: bool) -> None:
         self.pool = pool
@@ -52,7 +61,7 @@ class Inspector:
         self._fixed_count = replicas
         self._allow_eviction = allow_eviction
         self._can_wait: set[Address] = set()
-        self._replicas: dict[Address, tuple[bytes, Replicas]] = {}
+        self._known: dict[Address, _Known] = {}
 
     def info(self, address: Address, timeout: float) -> Info:
         return self.read_info(address, self.pool.ask(address, [["INFO"]], timeout)[0])
@@ -78,10 +87,8 @@ class Inspector:
         """Describe a primary, from its own INFO and from what its watchers say of it and of its replicas."""
         if info.fields.get("role") == "slave":
             raise Transient(f"{address} is a replica, and latchwork needs the primary")
-        era, known = self._replicas.get(address, (None, Replicas()))
-        if era != info.era:
-            self._replicas[address] = _, known = info.era, Replicas()
-        replicas = known.describe(info.attached, watched, standing.promoted_ago)
+        known = self._recall(address, info)
+        replicas = known.replicas.describe(info.attached, watched, standing.promoted_ago)
         excused = rule.excused(replicas, standing)
 
         confirmation: Confirmation | None = None
@@ -89,7 +96,9 @@ class Inspector:
             confirmation = ByCount(address, self._fixed_count)
         elif self._fixed_count is None and (replicas or standing.promoted_ago < rule.REJOINING):
             required = {replica.name for replica in replicas} - excused
-            confirmation = ByName(address, required, info.attached, known.mute, has_excused=bool(excused))
+            mute, has_excused = known.replicas.mute, bool(excused)
+            confirmation = ByName(address, required, info.attached, mute, known.history, has_excused=has_excused)
+        known.history.note_survey(info.fields, info.time_offset, learns_offsets=isinstance(confirmation, ByName))
         if confirmation and info.fields and address not in self._can_wait:
             self._try_wait(address)
         policy = info.fields.get("maxmemory_policy", "noeviction")
@@ -101,6 +110,7 @@ class Inspector:
             info.clock_ahead,
             info.time_offset,
             confirmation,
+            known.history,
             copies=1 + sum(replica.is_acknowledging for replica in replicas),
             excused=tuple(sorted(excused)),
             replica_addresses=tuple(one.address for one in watched if not one.report.is_down),
@@ -142,6 +152,13 @@ class Inspector:
             raise
         self.silent.pop(address, None)
         return answer
+
+    def _recall(self, address: Address, info: Info) -> _Known:
+        known = self._known.get(address)
+        if not known or known.era != info.era:
+            history = History(info.fields, info.time_offset, [other.history for other in self._known.values()])
+            known = self._known[address] = _Known(info.era, Replicas(), history)
+        return known
 
     def _take_turn(self, address: Address) -> bool:
         """Whether to ask this server now. While calls are failing, one survey follows another without a break."""

@@ -9,6 +9,7 @@ from redis.crc import key_slot
 
 from latchwork._redis.confirmation import Confirmation
 from latchwork._redis.faults import Transient
+from latchwork._redis.history import History
 from latchwork._redis.target import Address
 
 
@@ -27,6 +28,8 @@ class Server:
     """What to add to `clock()` to get its time. Unlike `clock_ahead`, it stays true when this host's clock is set."""
     confirmation: Confirmation | None = None
     """What must follow a change, unless it has no replicas."""
+    history: History | None = None
+    """None if it was out of reach."""
     copies: int = 1
     excused: tuple[str, ...] = ()
     replica_addresses: tuple[Address, ...] = ()

@@ -10,6 +10,7 @@ from latchwork._core.threads import Threads
 from latchwork._core.times import clock
 from latchwork._redis.era import continues, replaced
 from latchwork._redis.faults import Transient, diagnose
+from latchwork._redis.history import History
 from latchwork._redis.pool import Pool
 from latchwork._redis.target import Address
 from latchwork._redis.topology.inspector import TIMEOUT
@@ -27,6 +28,7 @@ class Replacement(NamedTuple):
     address: Address
     era: bytes
     pause_ends: float
+    history: History | None
 
 
 class Replacements:
@@ -90,7 +92,8 @@ class Replacements:
             # The pause counts from when holders can use it, and so not while the server loads or waits for its peers.
             if refusal := self.refusal(layout, server):
                 self._refusals[server.address] = refusal
-            self.latest[server.address] = replacement = Replacement(server.address, server.era, clock() + PAUSE)
+            replacement = Replacement(server.address, server.era, clock() + PAUSE, server.history)
+            self.latest[server.address] = replacement
             self._unannounced.append(replacement)
             if not refusal:
                 self._refusals.pop(server.address, None)
