@@ -99,14 +99,9 @@ def test_new_connection_to_a_restarted_server_is_noticed_without_any_fault(own_s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [SentinelGroup, Cluster])
-def test_promotion_of_an_excused_replica_is_reported(own_server, connect, caplog, kind):
-    servers = own_server(kind=kind, proxied=True)
-    client = connect(servers.url)
-    queue, primary = client.queue("q"), servers.primary_of("{queue:q}")
-    replica = next(node for node in servers.nodes if node.follows(primary))
-    queue.send("kept")
-    servers.network.cut(primary, replica)
+def test_promotion_of_an_excused_replica_is_reported(cut_replica, caplog):
+    servers, client, primary, replica = cut_replica
+    queue = client.queue("q")
     queue.send("lost")
     primary.kill()
     servers.wait_replaced(primary)

@@ -8,7 +8,6 @@ import time_machine
 
 from latchwork import Unavailable
 from tests.support.proxy import Proxy
-from tests.support.servers import Cluster, SentinelGroup
 from tests.support.waiting import eventually
 from tests.topologies.test_forgetting import losses
 
@@ -36,16 +35,9 @@ def test_change_is_made_once_if_its_server_is_replaced_before_its_reply_is_read(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [SentinelGroup, Cluster])
-def test_change_that_a_promotion_has_lost_before_its_reply_is_read_is_made_again(
-    own_server, connect, monkeypatch, kind
-):
-    servers = own_server(kind=kind, proxied=True)
-    client = connect(servers.url)
-    queue, primary = client.queue("q"), servers.primary_of("{queue:q}")
-    replica = next(node for node in servers.nodes if node.follows(primary))
-    queue.send("kept")
-    servers.network.cut(primary, replica)
+def test_change_that_a_promotion_has_lost_before_its_reply_is_read_is_made_again(cut_replica, monkeypatch):
+    servers, client, primary, replica = cut_replica
+    queue = client.queue("q")
     queue.cancel("none")  # returns once the replica is excused
     runtime = client._hub.session().blocking
 
