@@ -16,7 +16,9 @@ def find(page, text):
 
 
 def go(page, place):
+    """It returns once that place is drawn, as the one before may have rows and buttons of the same names."""
     page.goto(f"{page.url.partition('#')[0]}#/{place}")
+    refresh(page)
 
 
 def open_row(page, text):
@@ -28,12 +30,12 @@ def open_row(page, text):
 def refresh(page):
     """Without waiting for the page's own timer. It returns once the page is drawn anew."""
     page.evaluate(
-        """() => new Promise((drawn) => {
-            document.querySelector(".page").dataset.old = "";
-            new MutationObserver(drawn).observe(document.querySelector(".page"), { attributeFilter: ["data-old"] });
+        """() => {
+            document.querySelector(".page")?.setAttribute("data-old", "");
             dispatchEvent(new Event("refresh"));
-        }).then(() => {})"""
+        }"""
     )
+    expect(page.locator(".page:not([data-old])")).to_be_attached()
 
 
 def says(page, text):

@@ -25,7 +25,8 @@ def test_a_refresh_keeps_what_is_typed_opened_and_selected(page, enter, client):
 
 
 def test_the_keyboard_is_enough_and_focus_follows_a_row_that_moves(page, enter, client):
-    for name in "mail-a", "mail-b", "other":
+    # Only the last letter typed rules out "main". The list for fewer letters is replaced, and would take focus with it.
+    for name in "mail-a", "mail-b", "main":
         client.queue(name).send(1, delay=600)
     enter("Queues")
     page.keyboard.press("/")

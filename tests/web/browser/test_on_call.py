@@ -23,7 +23,7 @@ from tests.web.support import TOKEN, bury, yearly_job
 pytestmark = pytest.mark.slow
 
 MAIL = "queue?name=mail"
-CLOCK = r"\d\d:\d\d:\d\d"
+CLOCK = r"(\w+ \d+, \d{4}, )?\d\d:\d\d:\d\d"  # with its date, if midnight lies between then and now
 
 
 @pytest.fixture
