@@ -28,7 +28,8 @@ def install(requirement, directory):
 def test_wheel_and_sdist_are_whole_and_the_wheel_runs_the_demo(tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)  # builds the wheel from the sdist
     (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
-    files = [path for path in (ROOT / "src").rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    # Other tests write bytecode meanwhile, at first under a name that does not end in ".pyc".
+    files = [path for path in (ROOT / "src").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     assert {".lua", ".js", ".css", ".typed"} <= {path.suffix for path in files}
     expected = {str(path.relative_to(ROOT / "src")) for path in files}
     with zipfile.ZipFile(wheel) as archive:

@@ -15,11 +15,13 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 @pytest.fixture(params=["plain", "django"])
 def programs(request, tmp_path):
+    # Other tests run the examples meanwhile, so files come and go in `__pycache__`.
+    ignore = shutil.ignore_patterns("django-shop", "__pycache__")
     if request.param == "django":  # apart, as its package has the name of the other example's module
         shutil.copy(Path(__file__).with_name("typed_outbox.py"), tmp_path)
-        return shutil.copytree(docs.ROOT / "examples/django-shop", tmp_path, dirs_exist_ok=True)
+        return shutil.copytree(docs.ROOT / "examples/django-shop", tmp_path, ignore=ignore, dirs_exist_ok=True)
     shutil.copy(Path(__file__).with_name("typed_program.py"), tmp_path)
-    shutil.copytree(docs.ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("django-shop"))
+    shutil.copytree(docs.ROOT / "examples", tmp_path / "examples", ignore=ignore)
     (tmp_path / "readme.py").write_text(docs.files("README.md")["shop.py"], "utf-8")
     return tmp_path
 
