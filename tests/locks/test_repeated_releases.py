@@ -59,12 +59,28 @@ def test_nor_is_it_after_two_failovers(replicated, connect, cleanup, background)
     first.redis.replicaof(HOST, second.port)
     eventually(lambda: first.follows(second))
     proxy.switch_to(second)
-    lw.lock("another").acquire().release()  # finds the new server, and outlasts the put-back
+    deadline = lease._grant.deadline
+    lw.servers()  # finds the new server
+    eventually(lambda: lease._grant.deadline > deadline)
 
     releasing = hold_release(proxy, lease, background)
     connect(second.url).lock("passed on").acquire()
     promote(first)
     proxy.switch_to(first)
+    assert releasing.exception(20) is None
+
+
+def test_nor_is_it_if_the_replica_joined_after_the_client_began(own_server, connect, cleanup, background):
+    primary = own_server()
+    proxy = cleanup.enter_context(Proxy(primary))
+    lw = connect(proxy.url)
+    lw.lock("passed on").acquire().release()
+    replica = own_server(f"replicaof {HOST} {primary.port}")
+    eventually(lambda: replica.follows(primary) and lw.servers()[0].replicas == 1)
+    releasing = hold_release(proxy, lw.lock("passed on").acquire(), background)
+    connect(primary.url).lock("passed on").acquire()
+    promote(replica)
+    proxy.switch_to(replica)
     assert releasing.exception(20) is None
 
 
@@ -84,6 +100,22 @@ def test_lease_is_lost_if_the_promoted_replica_never_had_it(replicated, connect,
     lock.acquire().release()
     promote(behind)
     assert_overtaken(lock.acquire(), proxy, behind, connect(behind.url))
+
+
+def test_lease_is_lost_if_the_promoted_replica_never_followed_its_server(replicated, own_server, connect, cleanup):
+    first, second, third = replicated(replicas=2)
+    proxy = cleanup.enter_context(Proxy(first))
+    lw = connect(proxy.url)
+    lw.lock("passed on").acquire().release()
+    promote(second)
+    replica_of_second = own_server(f"replicaof {HOST} {second.port}")
+    eventually(lambda: replica_of_second.follows(second))
+    proxy.switch_to(second)
+    lease = lw.lock("passed on").acquire()
+    first.redis.set("puts the third further ahead than the second", bytes(100_000))
+    eventually(lambda: third.replication()["master_repl_offset"] > second.replication()["master_repl_offset"])
+    promote(third)
+    assert_overtaken(lease, proxy, third, connect(third.url))
 
 
 @pytest.mark.parametrize("replica_is", ["gone", pytest.param("excused", marks=pytest.mark.slow)])

@@ -145,3 +145,25 @@ def test_receipt_that_is_swept_while_a_surveys_reply_is_late_is_no_loss(own_serv
         queue.send("second")
         assert queue.stats().pending == 2
         assert losses(caplog) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("skew", [0, 60])
+def test_request_is_not_repeated_where_a_clock_that_is_ahead_has_let_its_trace_expire(replicated, connect, skew):
+    primary, replica = replicated()
+    replica.restart(skew=skew)
+    eventually(lambda: replica.follows(primary))
+    with Proxy(primary) as proxy, ThreadPoolExecutor(1) as thread:
+        lock = connect(proxy.url, redis_options={"socket_timeout": 60}).plain_lock("freed", value="v")
+        lock.release()  # loads the script
+        primary.redis.set("freed", "v")
+        held = proxy.hold_replies(b"freed")
+        releasing = thread.submit(lock.release)
+        assert held.wait(20)
+        primary.redis.set("behind the release", "")
+        eventually(lambda: replica.redis.exists("behind the release"))
+        replica.redis.replicaof("NO", "ONE")
+        assert replica.redis.set("freed", "v", nx=True)  # the next holder
+        proxy.switch_to(replica)
+        assert isinstance(releasing.exception(20), Unavailable) if skew else releasing.result(20)
+        assert replica.redis.get("freed") == b"v"

@@ -71,7 +71,7 @@ def revoke(
     (holder,) = holders
     options.confirm(f'Revoke "{name}", held by {_process(holder)} for {output.span(output.age(holder.since))}?')
     if not lw.lock(name).revoke(holder.token):
-        raise ValueError(f'that lease on "{name}" has ended meanwhile, and nothing was revoked')
+        raise ValueError(f'that lease on "{name}" has already ended')
     ends = [output.when(one.expires) for one in lw.lock(name).status().holders if one.token == holder.token]
     passing = f"passes on when its holder lets go, or {ends[0]}" if ends else "has passed on"
     output.say(f'Revoked "{name}". The lock {passing}.')

@@ -83,7 +83,7 @@ class Grant(Renewable):
 
     __slots__ = (
         *("confirmed_at", "ends", "grants", "id", "is_over", "is_renewed", "is_returned", "leases", "lock", "loss"),
-        *("is_provisional", "may_be_put_back", "session", "since", "token", "tracing"),
+        *("history", "is_provisional", "may_be_put_back", "session", "since", "token", "tracing"),
     )
 
     def __init__(self, grants: "Grants", lock: StoredLock, id: bytes, token: int, sent_at: float) -> None:
@@ -103,11 +103,13 @@ class Grant(Renewable):
         self.leases: set[_Lease] = set()
         self.confirmed_at = sent_at
         """When the last request was sent that the server is known to have acted on."""
+        self.history = self.session.history_of(self.key) if self.session.inspector.histories else None
+        """Of the primary whose replicas have last confirmed it."""
         self.due = sent_at + lock.period
         self.deadline = sent_at + lock.options.first_ttl * _SAFE_SHARE - _SAFE_MARGIN
 
     def extend(self, sent_at: float, ttl: float) -> None:
-        self.confirmed_at = sent_at
+        self.confirmed_at, self.history = sent_at, self.session.history_of(self.key)
         self.due = sent_at + self.lock.period
         self.deadline = sent_at + ttl * _SAFE_SHARE - _SAFE_MARGIN
 
@@ -170,10 +172,9 @@ class Grant(Renewable):
         if verdict not in _LOSSES or clock() >= self.deadline:
             return
         replacement = self.grants.recovery.since(self.key, self.confirmed_at)
-        history = replacement and replacement.history
-        if is_repeat and verdict == store.GONE and history and history.has_kept(self.since, self.deadline):
-            return  # an earlier copy of the release has landed, so any later grant is in order
         if replacement and verdict == store.GONE:
+            if is_repeat and replacement.has_kept(self.history, self.deadline):
+                return  # an earlier copy of the release has landed, so any later grant is in order
             # The release has left a mark, so this puts nothing back. It only asks who else has had the lock.
             with suppress(LatchworkError):
                 verdict = await runtime.call(*self.lock.put_back(self, 0, replacement), 0)
@@ -185,7 +186,7 @@ class Grant(Renewable):
         self, verdict: bytes, replacement: Replacement | None, *, may_be_released: bool
     ) -> ForgottenLease | None:
         """The evidence, if the answer to a put-back shows that the server has forgotten this grant."""
-        era = replacement.era if replacement else b""
+        era = replacement.server.era if replacement else b""
         if not may_be_released and clock() < self.deadline:
             is_forgotten = verdict in (store.RESTORED, store.OVERTAKEN)
             return ForgottenLease(self.key, self.since, self.confirmed_at, era) if is_forgotten else None

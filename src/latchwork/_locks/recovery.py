@@ -54,25 +54,25 @@ class Recovery:
     def unstored(self) -> list[Replacement]:
         """The replacements whose pause is on, and not yet stored by this session."""
         latest = list(self._session.replacements.latest.values())
-        return [one for one in latest if one.era not in self._stored_pauses and one.pause_ends > clock()]
+        return [one for one in latest if one.server.era not in self._stored_pauses and one.pause_ends > clock()]
 
     def store_pauses(self, last_token: int) -> None:
         """One try at storing each pause in all the buckets of its server."""
         session = self._session
         for replacement in self.unstored():
             sent_at = clock()
-            args = replacement.era, b"%d" % ((replacement.pause_ends - sent_at) * MICRO), b"%d" % last_token
-            there = [keys for keys in self._buckets if session.server_of(keys[0]) == replacement.address]
+            args = replacement.server.era, b"%d" % ((replacement.pause_ends - sent_at) * MICRO), b"%d" % last_token
+            there = [keys for keys in self._buckets if session.server_of(keys[0]) == replacement.server.address]
             left = session.blocking.pipeline([Call(store.PAUSE, keys, args) for keys in there], PAUSE / 2)
             if left and None not in left:
-                self._stored_pauses[replacement.era] = sent_at + min(left) / MICRO
+                self._stored_pauses[replacement.server.era] = sent_at + min(left) / MICRO
 
     def is_within_pause(self, replacement: Replacement) -> bool:
         """Whether no client that knew the earlier server can have been granted anything yet."""
         now = clock()
         # A process that has stood still cannot tell for how long the new server has been in use.
         has_stalled = now - self._stalled_until < PAUSE or now - self._ran_at > PAUSE
-        return not has_stalled and now < self._stored_pauses.get(replacement.era, replacement.pause_ends)
+        return not has_stalled and now < self._stored_pauses.get(replacement.server.era, replacement.pause_ends)
 
     def _look(self) -> None:
         try:

@@ -34,7 +34,7 @@ class _Retries:
         self._script = script
         self._began = self._tried_at = began
         self._patience = math.inf if patience is None else patience
-        self._first_sent_at = math.inf
+        self._first_sent_at = self._first_time_offset = math.inf
         self._is_settling = False
         self._failures = 0
         self._fault = ""
@@ -43,7 +43,8 @@ class _Retries:
         self._failures, self._fault = self._failures + 1, str(fault)
         timed_out = isinstance(fault, TimedOut)
         if sent_to and not isinstance(fault, Unsent):
-            self._first_sent_at = min(self._first_sent_at, self._tried_at)
+            if self._first_sent_at == math.inf:
+                self._first_sent_at, self._first_time_offset = self._tried_at, sent_to.time_offset
             self._is_settling |= isinstance(fault, Unconfirmed) and sent_to.will_settle
             if not self._script.repeat or (timed_out and not self._script.repeat_on_timeout):
                 return False
@@ -54,9 +55,14 @@ class _Retries:
         # A failover, or the wait for a replica's excuse, is no outage: it will end.
         return clock() - self._began < min(self._patience, _LAST_REPEAT if self._is_settling else outage_patience)
 
-    def begin_try(self) -> None:
+    def begin_try(self, server: Server) -> None:
         self._tried_at = clock()
-        if self._tried_at - self._first_sent_at > _LAST_REPEAT:
+        age = self._tried_at - self._first_sent_at
+        # To a new server whose clock is ahead, the first copy looks older. A lease that it has let lapse is only
+        # granted anew, but any other change could be made twice.
+        if self._script.durable and not self._script.grants:
+            age += max(0, server.time_offset - self._first_time_offset)
+        if age > _LAST_REPEAT:
             raise Unavailable(f"{self._fault}, and it is too late for the server to recognise a repeat")
 
 
@@ -114,7 +120,7 @@ class BaseRuntime(ABC):
                         layout = topology.recent()
                         continue
                 if retries:
-                    retries.begin_try()
+                    retries.begin_try(server)
                 declared = keys[:-1] if layout.slots and script.has_gate else keys
                 command = pack_call(script, declared, args, loaded)
                 confirmation = server.confirmation if script.durable else None

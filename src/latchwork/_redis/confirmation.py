@@ -122,9 +122,9 @@ class ByName:
             return Unconfirmed(_shortfall(confirmed, self.needed, self._address))
         if syncs != self._syncs or self._has_changed(links, confirmed):
             return Unconfirmed(f"the replicas of {self._address} changed while they were confirming a write")
-        # The primary's own offset also covers the later writes of others, which a replica need not have.
+        # Prefer the replicas' offsets: the primary's also covers later writes, which they need not have.
         offsets = [links[name].offset for name in self._required] or map(int, _OFFSET.findall(info))
-        self._history.note_confirmed(min(offsets, default=math.inf))
+        self._history.confirmed_offset = max(self._history.confirmed_offset, min(offsets, default=math.inf))
         return None
 
     def _has_changed(self, links: Mapping[str, Link], confirmed: int) -> bool:

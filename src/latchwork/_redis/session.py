@@ -67,6 +67,7 @@ class Session:
         self.losses: Losses = Losses(self, self._pool, settings.logged_losses)
         self._topology = Topology(target, self.inspector, self.replacements, self.losses, self._dialer.timeout)
         self.server_of = self._topology.server_of
+        self.history_of = self._topology.history_of
         self.look = self._topology.look
         self.blocking = BlockingRuntime(self._topology, self._pool)
         self.renewer = Renewer(self.threads, self._topology.server_of)

@@ -7,6 +7,7 @@ from functools import partial
 
 from latchwork._core.times import clock
 from latchwork._redis.faults import Transient
+from latchwork._redis.history import History
 from latchwork._redis.local import LocalServer
 from latchwork._redis.losses import Losses
 from latchwork._redis.target import Address, Target
@@ -72,6 +73,10 @@ class Topology:
     def server_of(self, key: bytes) -> Address | None:
         owner = self.latest and self.latest.owner_of(key)
         return owner.address if owner else None
+
+    def history_of(self, key: bytes) -> History | None:
+        owner = self.latest and self.latest.owner_of(key)
+        return owner.history if owner else None
 
     def check_slot(self, layout: Layout, owner: Server, *keys: bytes) -> Layout:
         """Make sure that the keys' slots have not been left half moved. Returns the layout to go by."""

@@ -44,24 +44,18 @@ class Info(NamedTuple):
     time_offset: float
 
 
-class _Known(NamedTuple):
-    """What earlier surveys saw of a primary."""
-
-    era: bytes
-    replicas: Replicas
-    history: History
-
-
 class Inspector:
     def __init__(self, pool: Pool, threads: Threads, replicas: int | None, allow_eviction: bool) -> None:
         self.pool = pool
         self.threads = threads
         self.silent: dict[Address, float] = {}
         """The servers that let their last question time out, and when each may be asked again."""
+        self.histories: dict[Address, History] = {}
+        """Of the primaries whose replicas have been asked to confirm by name."""
         self._fixed_count = replicas
         self._allow_eviction = allow_eviction
         self._can_wait: set[Address] = set()
-        self._known: dict[Address, _Known] = {}
+        self._replicas: dict[Address, tuple[bytes, Replicas]] = {}
 
     def info(self, address: Address, timeout: float) -> Info:
         return self.read_info(address, self.pool.ask(address, [["INFO"]], timeout)[0])
@@ -87,18 +81,20 @@ class Inspector:
         """Describe a primary, from its own INFO and from what its watchers say of it and of its replicas."""
         if info.fields.get("role") == "slave":
             raise Transient(f"{address} is a replica, and latchwork needs the primary")
-        known = self._recall(address, info)
-        replicas = known.replicas.describe(info.attached, watched, standing.promoted_ago)
+        era, known = self._replicas.get(address, (None, Replicas()))
+        if era != info.era:
+            self._replicas[address] = _, known = info.era, Replicas()
+        replicas = known.describe(info.attached, watched, standing.promoted_ago)
         excused = rule.excused(replicas, standing)
 
         confirmation: Confirmation | None = None
+        history = None
         if self._fixed_count:
             confirmation = ByCount(address, self._fixed_count)
         elif self._fixed_count is None and (replicas or standing.promoted_ago < rule.REJOINING):
             required = {replica.name for replica in replicas} - excused
-            mute, has_excused = known.replicas.mute, bool(excused)
-            confirmation = ByName(address, required, info.attached, mute, known.history, has_excused=has_excused)
-        known.history.note_survey(info.fields, info.time_offset, learns_offsets=isinstance(confirmation, ByName))
+            history = self._history(address, info)
+            confirmation = ByName(address, required, info.attached, known.mute, history, has_excused=bool(excused))
         if confirmation and info.fields and address not in self._can_wait:
             self._try_wait(address)
         policy = info.fields.get("maxmemory_policy", "noeviction")
@@ -110,7 +106,7 @@ class Inspector:
             info.clock_ahead,
             info.time_offset,
             confirmation,
-            known.history,
+            history,
             copies=1 + sum(replica.is_acknowledging for replica in replicas),
             excused=tuple(sorted(excused)),
             replica_addresses=tuple(one.address for one in watched if not one.report.is_down),
@@ -153,12 +149,12 @@ class Inspector:
         self.silent.pop(address, None)
         return answer
 
-    def _recall(self, address: Address, info: Info) -> _Known:
-        known = self._known.get(address)
-        if not known or known.era != info.era:
-            history = History(info.fields, info.time_offset, [other.history for other in self._known.values()])
-            known = self._known[address] = _Known(info.era, Replicas(), history)
-        return known
+    def _history(self, address: Address, info: Info) -> History:
+        id, history = info.fields.get("master_replid", ""), self.histories.get(address)
+        if not history or history.id != id:
+            history = self.histories[address] = History(id, info.time_offset)
+        history.time_offset = info.time_offset
+        return history
 
     def _take_turn(self, address: Address) -> bool:
         """Whether to ask this server now. While calls are failing, one survey follows another without a break."""

@@ -29,7 +29,7 @@ class Server:
     confirmation: Confirmation | None = None
     """What must follow a change, unless it has no replicas."""
     history: History | None = None
-    """None if it was out of reach."""
+    """How far its replicas have confirmed, if they do so by name."""
     copies: int = 1
     excused: tuple[str, ...] = ()
     replica_addresses: tuple[Address, ...] = ()

@@ -25,10 +25,15 @@ _WOULD_WRITE = "#!lua flags=allow-oom\nreturn 1"
 
 
 class Replacement(NamedTuple):
-    address: Address
-    era: bytes
+    server: Server
     pause_ends: float
-    history: History | None
+
+    def has_kept(self, history: History | None, deadline: float) -> bool:
+        """Whether it is sure to have inherited a lease from that history, and not to have taken it for lapsed."""
+        if not (history and history.is_inherited_by(self.server.info)):
+            return False
+        clock_jump = self.server.time_offset - history.time_offset
+        return clock() + clock_jump < deadline
 
 
 class Replacements:
@@ -92,8 +97,7 @@ class Replacements:
             # The pause counts from when holders can use it, and so not while the server loads or waits for its peers.
             if refusal := self.refusal(layout, server):
                 self._refusals[server.address] = refusal
-            replacement = Replacement(server.address, server.era, clock() + PAUSE, server.history)
-            self.latest[server.address] = replacement
+            self.latest[server.address] = replacement = Replacement(server, clock() + PAUSE)
             self._unannounced.append(replacement)
             if not refusal:
                 self._refusals.pop(server.address, None)
