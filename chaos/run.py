@@ -130,7 +130,7 @@ class Run:
         try:
             yield
         except Exception:
-            self.record("wrong", kind, subject or self.plan.topology, evidence=traceback.format_exc(-3))
+            self.record("wrong", kind, subject or self.plan.topology, evidence=traceback.format_exc())
 
     def strike(self):
         """Let the faults strike for the planned time, and wait for the last ones to heal."""

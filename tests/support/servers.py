@@ -102,7 +102,7 @@ class Server(_Deployment):
 
     With `unix=True`, `url` names a socket. With `persistent=True` every write is synced and survives `restart()`;
     otherwise none does. `skew` sets its clock ahead by that many seconds. `redis` is an administrator's client:
-    protocol 2, replies in bytes, no retries, and no cut in its way.
+    protocol 2, replies in bytes, and no cut in its way. It reconnects once if the server drops it.
     """
 
     def __init__(
@@ -170,7 +170,9 @@ class Server(_Deployment):
 
     def admin(self, **options):
         """Another client like `redis`, for example with `db=3`."""
-        fixed = {"protocol": 2, "socket_timeout": 10, "retry": Retry(NoBackoff(), 0), "password": self.password}
+        # Sentinel cuts all of a server's clients when it changes its role, and so do some planned faults.
+        reconnect = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
+        fixed = {"protocol": 2, "socket_timeout": 10, "retry": reconnect, "password": self.password}
         return redis.Redis(HOST, self.own_port, ssl=self.tls, **{**fixed, **self.redis_options, **options})
 
     @property
