@@ -61,7 +61,8 @@ def _last_release(plan):
 
 
 CONTROLS = {
-    "redis-py": partial(_unconfirmed, RedisPyLock, None),
+    # With a number, latchwork's clients beside it excuse no replica, however long the cut lasts.
+    "redis-py": partial(_unconfirmed, RedisPyLock, 1),
     "replicas-0": partial(_unconfirmed, _latchwork_lock, 0),
     "release-0.1.0": _last_release,
 }
