@@ -87,7 +87,6 @@ def reader(tmp_path):
         reader.stop_worker(terminal)
 
 
-@pytest.mark.timeout(180)
 def test_each_step_shows_what_the_page_says(reader):
     for kind, title, text in BLOCKS:
         if kind == "python":

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import docs
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(params=["plain", "django"])

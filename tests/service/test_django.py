@@ -19,7 +19,7 @@ from tests.support.postgres import Postgres
 from tests.support.reaper import Port, launch
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.slow
 
 SITE = Path(__file__).with_name("django_site")
 SIGN_IN = """
