@@ -77,6 +77,7 @@ def test_nor_is_it_if_the_replica_joined_after_the_client_began(own_server, conn
     lw.lock("passed on").acquire().release()
     replica = own_server(f"replicaof {HOST} {primary.port}")
     eventually(lambda: replica.follows(primary) and lw.servers()[0].replicas == 1)
+    lw.lock("confirmed").acquire().release()
     releasing = hold_release(proxy, lw.lock("passed on").acquire(), background)
     connect(primary.url).lock("passed on").acquire()
     promote(replica)
@@ -116,6 +117,22 @@ def test_lease_is_lost_if_the_promoted_replica_never_followed_its_server(replica
     eventually(lambda: third.replication()["master_repl_offset"] > second.replication()["master_repl_offset"])
     promote(third)
     assert_overtaken(lease, proxy, third, connect(third.url))
+
+
+def test_lease_is_lost_if_it_was_asked_for_before_a_replica_was_known(own_server, connect, cleanup, background):
+    primary = own_server()
+    proxy = cleanup.enter_context(Proxy(primary))
+    lw = connect(proxy.url, redis_options={"socket_timeout": 60})
+    lw.lock("passed on").acquire().release()
+    held = proxy.hold_requests(b"passed on")
+    acquiring = background(lw.lock("passed on", ttl=300).acquire)
+    assert held.wait(20)
+    behind = own_server(f"replicaof {HOST} {primary.port}")
+    eventually(lambda: behind.follows(primary) and lw.servers()[0].replicas == 1)
+    lw.lock("confirmed").acquire().release()
+    promote(behind)
+    proxy.release()
+    assert_overtaken(acquiring.result(20), proxy, behind, connect(behind.url))
 
 
 @pytest.mark.parametrize("replica_is", ["gone", pytest.param("excused", marks=pytest.mark.slow)])

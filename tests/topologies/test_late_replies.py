@@ -2,12 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import time_machine
 
 from latchwork import Unavailable
 from tests.support.proxy import Proxy
+from tests.support.servers import Cluster
 from tests.support.waiting import eventually
 from tests.topologies.test_forgetting import losses
 
@@ -165,5 +167,19 @@ def test_request_is_not_repeated_where_a_clock_that_is_ahead_has_let_its_trace_e
         replica.redis.replicaof("NO", "ONE")
         assert replica.redis.set("freed", "v", nx=True)  # the next holder
         proxy.switch_to(replica)
-        assert isinstance(releasing.exception(20), Unavailable) if skew else releasing.result(20)
+        with pytest.raises(Unavailable, match="too late") if skew else nullcontext():
+            assert releasing.result(20)
         assert replica.redis.get("freed") == b"v"
+
+
+@pytest.mark.slow
+def test_request_that_was_redirected_is_repeated_where_the_clock_is_ahead(own_server, connect_lw, monkeypatch):
+    monkeypatch.setattr("latchwork._redis.topology.current._REFRESH", {"cluster": 300})  # so it goes to the old owner
+    cluster = own_server(kind=Cluster, replicas=0)
+    ahead = next(node for node in cluster.primaries() if node is not cluster.primary_of("{queue:q}"))
+    ahead.restart(skew=60)
+    cluster.wait_healthy()
+    queue = connect_lw(cluster.url).queue("q")
+    queue.send("before")
+    cluster.move_slot("{queue:q}", ahead)
+    assert queue.send("after").is_new

@@ -103,13 +103,13 @@ class Grant(Renewable):
         self.leases: set[_Lease] = set()
         self.confirmed_at = sent_at
         """When the last request was sent that the server is known to have acted on."""
-        self.history = self.session.history_of(self.key) if self.session.inspector.histories else None
+        self.history = self.session.history_of(self.key, sent_at) if self.session.inspector.histories else None
         """Of the primary whose replicas have last confirmed it."""
         self.due = sent_at + lock.period
         self.deadline = sent_at + lock.options.first_ttl * _SAFE_SHARE - _SAFE_MARGIN
 
     def extend(self, sent_at: float, ttl: float) -> None:
-        self.confirmed_at, self.history = sent_at, self.session.history_of(self.key)
+        self.confirmed_at, self.history = sent_at, self.session.history_of(self.key, sent_at)
         self.due = sent_at + self.lock.period
         self.deadline = sent_at + ttl * _SAFE_SHARE - _SAFE_MARGIN
 

@@ -13,7 +13,7 @@ from latchwork._core.script import REPEAT_LIFE, Keys, Script
 from latchwork._core.times import clock
 from latchwork._redis.confirmation import Confirmation
 from latchwork._redis.dialer import pack
-from latchwork._redis.faults import TimedOut, Transient, Unconfirmed, Unsent, diagnose
+from latchwork._redis.faults import Refused, TimedOut, Transient, Unconfirmed, Unsent, diagnose_reply
 from latchwork._redis.target import Address
 from latchwork._redis.topology.current import Topology
 from latchwork._redis.topology.layout import Layout, Server
@@ -34,7 +34,9 @@ class _Retries:
         self._script = script
         self._began = self._tried_at = began
         self._patience = math.inf if patience is None else patience
-        self._first_sent_at = self._first_time_offset = math.inf
+        self._first_sent_at = math.inf
+        self._first_run_by: Server | None = None
+        """The first server that may have run the request."""
         self._is_settling = False
         self._failures = 0
         self._fault = ""
@@ -43,8 +45,9 @@ class _Retries:
         self._failures, self._fault = self._failures + 1, str(fault)
         timed_out = isinstance(fault, TimedOut)
         if sent_to and not isinstance(fault, Unsent):
-            if self._first_sent_at == math.inf:
-                self._first_sent_at, self._first_time_offset = self._tried_at, sent_to.time_offset
+            self._first_sent_at = min(self._first_sent_at, self._tried_at)
+            if not (self._first_run_by or isinstance(fault, Refused)):
+                self._first_run_by = sent_to
             self._is_settling |= isinstance(fault, Unconfirmed) and sent_to.will_settle
             if not self._script.repeat or (timed_out and not self._script.repeat_on_timeout):
                 return False
@@ -57,11 +60,11 @@ class _Retries:
 
     def begin_try(self, server: Server) -> None:
         self._tried_at = clock()
-        age = self._tried_at - self._first_sent_at
+        age, first = self._tried_at - self._first_sent_at, self._first_run_by
         # To a new server whose clock is ahead, the first copy looks older. A lease that it has let lapse is only
         # granted anew, but any other change could be made twice.
-        if self._script.durable and not self._script.grants:
-            age += max(0, server.time_offset - self._first_time_offset)
+        if first and first.era != server.era and self._script.durable and not self._script.grants:
+            age += max(0, server.time_offset - first.time_offset)
         if age > _LAST_REPEAT:
             raise Unavailable(f"{self._fault}, and it is too late for the server to recognise a repeat")
 
@@ -143,7 +146,7 @@ class BaseRuntime(ABC):
                 elif isinstance(reply, AskError) and not isinstance(reply, MovedError) and not importer:
                     importer = Address(reply.host if reply.host not in ("", "?") else server.address.host, reply.port)
                 else:
-                    raise diagnose(reply, server.address)
+                    raise diagnose_reply(reply, server.address)
             except Transient as fault:
                 retries = retries or _Retries(script, began, patience)
                 if self.closed or not retries.allow_another(fault, sent_to, topology.patience):

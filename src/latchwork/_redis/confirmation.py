@@ -124,7 +124,7 @@ class ByName:
             return Unconfirmed(f"the replicas of {self._address} changed while they were confirming a write")
         # Prefer the replicas' offsets: the primary's also covers later writes, which they need not have.
         offsets = [links[name].offset for name in self._required] or map(int, _OFFSET.findall(info))
-        self._history.confirmed_offset = max(self._history.confirmed_offset, min(offsets, default=math.inf))
+        self._history.note_confirmed(min(offsets, default=math.inf))
         return None
 
     def _has_changed(self, links: Mapping[str, Link], confirmed: int) -> bool:

@@ -35,13 +35,25 @@ class Replaced(Unsent):
     """The connection leads to another server than the layout describes, so the request was not sent."""
 
 
+class Refused(Transient):
+    """The server turned the request away, or could not be connected to. So this copy has had no effect."""
+
+
 class Unconfirmed(Transient):
     """The primary has made the change, and a replica that must confirm it has not."""
 
 
 def unsent(fault: Exception) -> Exception:
     """What a fault means for a request that was still waiting for its connection."""
-    return Unsent(*fault.args) if isinstance(fault, TimedOut) else fault
+    if isinstance(fault, TimedOut):
+        return Unsent(*fault.args)
+    return Refused(*fault.args) if type(fault) is Transient else fault
+
+
+def diagnose_reply(reply: Exception, address: Address) -> Transient | LatchworkError:
+    """For what came back in place of a script's reply: the server's error, or a fault that is already diagnosed."""
+    fault = diagnose(reply, address)
+    return Refused(*fault.args) if type(fault) is Transient and fault is not reply else fault
 
 
 def diagnose(error: BaseException, address: Address) -> Transient | LatchworkError:

@@ -13,7 +13,7 @@ import redis
 from latchwork._core.times import clock
 from latchwork._redis.dialer import IDLE_LIMIT, Dialer, pack
 from latchwork._redis.era import ASK_ERA, check_era
-from latchwork._redis.faults import REDIS_ERRORS, Replaced, TimedOut, Transient, Unsent, diagnose
+from latchwork._redis.faults import REDIS_ERRORS, Replaced, TimedOut, Transient, Unsent, diagnose, unsent
 from latchwork._redis.private import socket_of
 from latchwork._redis.replies import CHUNK, INCOMPLETE, reply_reader
 from latchwork._redis.target import Address
@@ -181,7 +181,7 @@ class Pool:
                 server.drop_idle()
             return replies
         # Raised out here, with no context: a server that does not know AUTH quotes the password.
-        raise Unsent(*fault.args) if isinstance(fault, TimedOut) and not is_sent else fault
+        raise fault if is_sent else unsent(fault)
 
     def ask(
         self, address: Address, commands: Sequence[Sequence[str | bytes]], timeout: float, era: bytes = b""

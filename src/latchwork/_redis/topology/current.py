@@ -74,9 +74,10 @@ class Topology:
         owner = self.latest and self.latest.owner_of(key)
         return owner.address if owner else None
 
-    def history_of(self, key: bytes) -> History | None:
+    def history_of(self, key: bytes, sent_at: float) -> History | None:
+        """The history whose confirmed part is sure to have a change that has just been acknowledged."""
         owner = self.latest and self.latest.owner_of(key)
-        return owner.history if owner else None
+        return owner.history if owner and owner.history and owner.history.since <= sent_at else None
 
     def check_slot(self, layout: Layout, owner: Server, *keys: bytes) -> Layout:
         """Make sure that the keys' slots have not been left half moved. Returns the layout to go by."""

@@ -93,8 +93,10 @@ class Inspector:
             confirmation = ByCount(address, self._fixed_count)
         elif self._fixed_count is None and (replicas or standing.promoted_ago < rule.REJOINING):
             required = {replica.name for replica in replicas} - excused
-            history = self._history(address, info)
+            history = self._history(address, info, is_first_survey=era != info.era)
             confirmation = ByName(address, required, info.attached, known.mute, history, has_excused=bool(excused))
+        if not history:
+            self.histories.pop(address, None)
         if confirmation and info.fields and address not in self._can_wait:
             self._try_wait(address)
         policy = info.fields.get("maxmemory_policy", "noeviction")
@@ -149,10 +151,12 @@ class Inspector:
         self.silent.pop(address, None)
         return answer
 
-    def _history(self, address: Address, info: Info) -> History:
+    def _history(self, address: Address, info: Info, *, is_first_survey: bool) -> History:
         id, history = info.fields.get("master_replid", ""), self.histories.get(address)
         if not history or history.id != id:
-            history = self.histories[address] = History(id, info.time_offset)
+            # Until this survey's layout is in use, changes still go by the last, which may ask nobody to confirm.
+            since = -math.inf if is_first_survey else math.inf
+            history = self.histories[address] = History(id, info.time_offset, since)
         history.time_offset = info.time_offset
         return history
 
